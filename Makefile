@@ -5,12 +5,12 @@ endif
 
 GOLANGCI_VERSION := v2.14.0
 GOLANGCI := .bin/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
-WITH_BROKER := go run ./internal/testbroker/cmd/withbroker --
+WITH_BROKER := go run ./integration/testbroker/cmd/withbroker --
 
 .PHONY: test lint bench chart demo chaos dist
 
 test:
-	$(WITH_BROKER) go test -race ./...
+	$(WITH_BROKER) go test -race work
 
 lint: $(GOLANGCI)
 	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt on: $$files"; exit 1; }

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	amqpbackend "github.com/runnel/runnel/amqp"
-	"github.com/runnel/runnel/internal/faultproxy"
+	"github.com/runnel/runnel/integration/faultproxy"
 	nativebackend "github.com/runnel/runnel/native"
 	officialbackend "github.com/runnel/runnel/native/official"
 	"github.com/runnel/runnel/streams"

@@ -17,7 +17,7 @@ import (
 	"github.com/rabbitmq/rabbitmq-stream-go-client/pkg/logs"
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel/runnel/internal/testbroker"
+	"github.com/runnel/runnel/integration/testbroker"
 )
 
 // patience bounds every wait. It is long because the machine may be busy.

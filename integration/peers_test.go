@@ -9,7 +9,7 @@ import (
 	official "github.com/rabbitmq/rabbitmq-stream-go-client/pkg/stream"
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel/runnel/internal/testbroker"
+	"github.com/runnel/runnel/integration/testbroker"
 )
 
 // officialClient connects rabbitmq-stream-go-client to the shared broker.

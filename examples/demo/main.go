@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/runnel/runnel/internal/testbroker"
+	"github.com/runnel/runnel/integration/testbroker"
 	"github.com/runnel/runnel/streams"
 )
 

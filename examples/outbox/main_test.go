@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel/runnel/examples/internal/exampletest"
-	"github.com/runnel/runnel/internal/testdb"
+	"github.com/runnel/runnel/integration/testdb"
 )
 
 //go:embed schema.sql

@@ -5,7 +5,7 @@ package cluster_test
 import (
 	"testing"
 
-	"github.com/runnel/runnel/internal/testbroker"
+	"github.com/runnel/runnel/integration/testbroker"
 )
 
 func longTrial(routes ...route) trial {

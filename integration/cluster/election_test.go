@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel/runnel/integration/testbroker"
 	"github.com/runnel/runnel/internal/sidename"
-	"github.com/runnel/runnel/internal/testbroker"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/streams"
 	"github.com/runnel/runnel/transport"

@@ -18,8 +18,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel/runnel/internal/faultproxy"
-	"github.com/runnel/runnel/internal/testbroker"
+	"github.com/runnel/runnel/integration/faultproxy"
+	"github.com/runnel/runnel/integration/testbroker"
 	"github.com/runnel/runnel/streams"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/runnel/runnel/internal/faultproxy"
+	"github.com/runnel/runnel/integration/faultproxy"
 	"github.com/runnel/runnel/streams"
 )
 

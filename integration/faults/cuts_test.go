@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/runnel/runnel/internal/faultproxy"
+	"github.com/runnel/runnel/integration/faultproxy"
 )
 
 // seeded gives each test its own choices, the same in every run.

@@ -15,7 +15,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/runnel/runnel/internal/testbroker"
+	"github.com/runnel/runnel/integration/testbroker"
 )
 
 var broker *testbroker.Broker

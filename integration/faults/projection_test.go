@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel/runnel/internal/testdb"
+	"github.com/runnel/runnel/integration/testdb"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/offsets/sqlstore"
 	"github.com/runnel/runnel/streams"

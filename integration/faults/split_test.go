@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel/runnel/internal/faultproxy"
+	"github.com/runnel/runnel/integration/faultproxy"
 	"github.com/runnel/runnel/streams"
 )
 

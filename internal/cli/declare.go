@@ -1,0 +1,71 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/runnel/runnel/internal/cli/notation"
+	"github.com/runnel/runnel/streams"
+)
+
+func (a *app) declareCommand() *cobra.Command {
+	var config streams.StreamConfig
+	cmd := &cobra.Command{
+		Use:   "declare STREAM",
+		Short: "Create a stream",
+		Long: `Create a stream, or with --partitions a super stream. It is no error if the
+stream exists with the same settings.
+
+Retention removes whole segments and never the newest, so a limit acts only if it
+spans a few. GB is 10^9 bytes, and GiB is 2^30.`,
+		Example: `  runnel declare events --max-age 7D --max-bytes 5GB --segment-bytes 100MB
+  runnel declare orders --max-age 30D --partitions 6 --replicas 3`,
+		Args:              arguments("STREAM"),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.withClient(cmd.Context(), func(client *streams.Client) error {
+				err := client.Declare(cmd.Context(), args[0], config)
+				if err == nil {
+					a.console.Notef("declared %q", args[0])
+				}
+				return err
+			})
+		},
+	}
+	flags := cmd.Flags()
+	flags.Var(parsed(&config.MaxAge, notation.Age), "max-age", "keep messages for at least `AGE`, in Y, M, D, h, m and s")
+	flags.Var(parsed(&config.MaxBytes, notation.Size), "max-bytes", "limit the stream, or each partition, to `SIZE`")
+	flags.Var(parsed(&config.SegmentBytes, notation.Size), "segment-bytes", "the `SIZE` of each log file (the broker's default is 500MB)")
+	flags.IntVar(&config.Partitions, "partitions", 0, "make a super stream of `N` partitions")
+	flags.IntVar(&config.Replicas, "replicas", 0, "hold the stream on `N` nodes (default all)")
+	flags.StringVar(&config.LeaderLocator, "leader-locator", "", "place the leader by `RULE`: balanced or client-local")
+	flags.IntVar(&config.FilterBytes, "filter-bytes", 0, "give each chunk a filter of `N` bytes, from 16 to 255")
+	suggest(cmd, "leader-locator", "balanced", "client-local")
+	return cmd
+}
+
+func (a *app) deleteCommand() *cobra.Command {
+	var ifExists bool
+	cmd := &cobra.Command{
+		Use:   "delete STREAM",
+		Short: "Delete a stream and its messages",
+		Long: `Delete a stream and its messages, or a super stream and its partitions, without
+asking. The checkpoints of its readers stay until "runnel offsets delete".`,
+		Example:           `  runnel delete events`,
+		Args:              arguments("STREAM"),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.withClient(cmd.Context(), func(client *streams.Client) error {
+				err := client.Delete(cmd.Context(), args[0])
+				if err == nil {
+					a.console.Notef("deleted %q", args[0])
+				} else if ifExists && isAny(err, streams.ErrStreamNotFound) {
+					a.console.Notef("there is no stream %q", args[0])
+					return nil
+				}
+				return err
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&ifExists, "if-exists", false, "succeed if there is no such stream")
+	return cmd
+}

@@ -1,0 +1,231 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/runnel/runnel/internal/cli/notation"
+	"github.com/runnel/runnel/streams"
+)
+
+type readOptions struct {
+	config      streams.ReaderConfig
+	format      string
+	from, until string
+	tail        uint
+	count       uint64
+	follow      bool
+	store       storeOpener
+	// choseStart is set if the user said where to start.
+	choseStart bool
+}
+
+func (a *app) readCommand() *cobra.Command {
+	var o readOptions
+	cmd := &cobra.Command{
+		Use:   "read STREAM",
+		Short: "Write a stream's messages to standard output",
+		Long: `Write a stream's messages to standard output, from the first to the present end,
+or with --follow for ever.
+
+Formats:
+  lines  each body, and a newline
+  json   an object per line, with the offset, headers and all other properties
+  raw    the bodies with nothing between them, to get a whole file back
+
+A TIME is RFC 3339, a local date and time such as "2026-01-02 15:04", or an age
+such as 15m. It refers to when the broker stored a message.
+
+With --name the reader carries on after what it last wrote, and --from applies
+only to its first run. On a terminal, control characters are shown as escapes.`,
+		Example: `  runnel read events --tail 10 --follow
+  runnel read events --from 2h --until 1h --format json
+  runnel read events --name archiver >> events.log
+  runnel read orders --filter eu --filter uk --partition 0
+  runnel read files --tail 1 --format raw > report.pdf`,
+		Args:              arguments("STREAM"),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := o.complete(cmd.Flags().Changed); err != nil {
+				return err
+			}
+			ctx := cmd.Context()
+			read := func(client *streams.Client) error { return a.read(ctx, client, args[0], o) }
+			if !o.follow {
+				return a.withClient(ctx, read)
+			}
+			ctx, stop := a.whileOutputIsOpen(ctx)
+			defer stop()
+			return endless(a.withClient(ctx, read))
+		},
+	}
+	flags := cmd.Flags()
+	choiceFlag(cmd, &o.format, "format", "what to write", formatLines, formatJSON, formatRaw)
+	flags.StringVar(&o.from, "from", "first", "start at `POSITION`: first, last (chunk), next, an offset or a time")
+	flags.StringVar(&o.until, "until", "", "stop at `POSITION`: end, after an offset, or before a time")
+	flags.UintVar(&o.tail, "tail", 0, "start with the last `N` messages of each partition")
+	flags.Uint64VarP(&o.count, "count", "n", 0, "stop after `N` messages")
+	flags.BoolVarP(&o.follow, "follow", "f", false, "wait for more messages at the end")
+	flags.StringArrayVar(&o.config.Filters, "filter", nil, "only messages with the filter `VALUE`; may be repeated")
+	flags.BoolVar(&o.config.MatchUnfiltered, "match-unfiltered", false, "with --filter, also messages that have no filter value")
+	flags.StringArrayVarP(&o.config.Partitions, "partition", "p", nil, "only the `PARTITION` with this number or name; may be repeated")
+	flags.Var(parsed(&o.config.Name, nonEmpty), "name", "keep a checkpoint as the reader `NAME`")
+	storeFlag(cmd, &o.store)
+	flags.BoolVar(&o.config.SingleActive, "single-active", false, "stand by while another reader with this --name is active")
+	flags.BoolVar(&o.config.SkipExpired, "skip-expired", false, "carry on if retention has removed unread messages")
+	cmd.MarkFlagsMutuallyExclusive("from", "tail")
+	suggest(cmd, "from", "first", "last", "next")
+	suggest(cmd, "until", "end")
+	return cmd
+}
+
+// complete checks the flags against each other, and fills in what follows.
+func (o *readOptions) complete(given func(flag string) bool) (err error) {
+	c, now := &o.config, time.Now()
+	_, untilOffset := notation.Offset(o.until)
+	switch {
+	case given("count") && o.count == 0:
+		return usagef("--count must be above zero")
+	case c.Name == "" && (c.SingleActive || given("store")):
+		return usagef("--single-active and --store need --name")
+	case c.MatchUnfiltered && len(c.Filters) == 0:
+		return usagef("--match-unfiltered needs --filter")
+	case o.follow && given("until") && !untilOffset:
+		return usagef("with --follow, --until takes only an offset")
+	}
+	if c.From, err = notation.Start(o.from, now); err != nil {
+		return usagef("--from %q: %w", o.from, err)
+	}
+	if given("tail") {
+		c.From = streams.Tail(int(o.tail))
+	}
+	o.choseStart = given("from") || given("tail")
+	if given("until") {
+		if c.Until, err = notation.Stop(o.until, now); err != nil {
+			return usagef("--until %q: %w", o.until, err)
+		}
+	} else if !o.follow {
+		c.Until = streams.End()
+	}
+	// Only the reader knows what it filtered out, so then it saves too. That is as
+	// safe, because a batch is not handled until it has been written.
+	c.ManualCommit = c.Name != "" && len(c.Filters) == 0
+	return nil
+}
+
+func (a *app) read(ctx context.Context, client *streams.Client, stream string, o readOptions) error {
+	reader, err := a.openReader(ctx, client, stream, o)
+	if err != nil {
+		return err
+	}
+	p := a.newPrinter(o.format, o.count)
+	// Messages on the terminal are their own progress, and so are those that the
+	// rest of a pipeline may be showing there.
+	if a.StdoutIsFile {
+		defer a.console.Progress(counting("read", p.printed.Load))()
+	}
+	err = reader.RunBatches(ctx, streams.BatchConfig{MaxMessages: 10_000, MaxBytes: 1 << 20},
+		func(ctx context.Context, batch []*streams.Message) error {
+			written, err := p.print(ctx, batch)
+			if o.config.Name != "" && written > 0 {
+				if err := a.commit(ctx, reader, batch[written-1], o.follow); err != nil {
+					p.fail(err)
+					return err
+				}
+			}
+			return err
+		})
+	// The printer knows the cause even if Ctrl-C came at the same time.
+	err = cmp.Or(p.failure(), err)
+	if errors.Is(err, errCountReached) || errors.Is(err, errClosedPipe) || o.follow && endless(err) == nil {
+		err = nil
+	}
+	return cmp.Or(err, reader.Close())
+}
+
+type committer interface {
+	Commit(context.Context, *streams.Message) error
+}
+
+// commitGrace is how long after Ctrl-C what was written may still be recorded.
+const commitGrace = 5 * time.Second
+
+// commit outlasts any outage if it is patient, as the reader itself does.
+func (a *app) commit(ctx context.Context, reader committer, m *streams.Message, patient bool) error {
+	err := reader.Commit(ctx, m)
+	for patient && ctx.Err() == nil && errors.Is(err, streams.ErrUnavailable) {
+		a.console.Notef("runnel: warning: %v", err)
+		err = reader.Commit(ctx, m)
+	}
+	if err == nil || ctx.Err() == nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitGrace)
+	defer cancel()
+	return reader.Commit(ctx, m)
+}
+
+func (a *app) openReader(ctx context.Context, client *streams.Client, stream string, o readOptions) (_ *streams.Reader, err error) {
+	c := o.config
+	if c.Store, err = o.store(client); err != nil {
+		return nil, err
+	}
+	if c.Partitions, err = namePartitions(ctx, client, stream, c.Partitions); err != nil {
+		return nil, err
+	}
+	// A reader waits for an offset that is yet to come, which only --follow asks for.
+	if last, isOffset := notation.Offset(o.until); isOffset && !o.follow {
+		extents, err := client.Extents(ctx, stream)
+		if err != nil {
+			return nil, err
+		}
+		if extents[0].Stream == stream && last >= extents[0].Next {
+			c.Until = streams.End()
+		}
+	}
+	if c.Name != "" && o.choseStart {
+		places, err := client.Checkpoints(ctx, streams.ReaderRef{Stream: stream, Name: c.Name, Store: c.Store})
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(places, func(p streams.Place) bool { return p.Checkpoint != nil }) {
+			a.console.Notef("%q carries on from its checkpoint; 'runnel offsets set' moves that", c.Name)
+		}
+	}
+	if c.SingleActive {
+		a.console.Notef("joining the group %q", c.Name)
+		c.OnActive = func(partition string, active bool) {
+			if active {
+				a.console.Notef("active on %q", partition)
+			} else {
+				a.console.Notef("no longer active on %q", partition)
+			}
+		}
+	}
+	return client.NewReader(ctx, stream, c)
+}
+
+// namePartitions replaces numbers by names, which other clients choose freely.
+func namePartitions(ctx context.Context, client *streams.Client, stream string, chosen []string) ([]string, error) {
+	if len(chosen) == 0 {
+		return nil, nil
+	}
+	all, err := client.Transport().Partitions(ctx, stream)
+	if err != nil {
+		return nil, fmt.Errorf("read %q: %w", stream, err)
+	}
+	names := slices.Clone(chosen)
+	for i, name := range names {
+		if index, err := strconv.Atoi(name); err == nil && index >= 0 && index < len(all) {
+			names[i] = all[index]
+		}
+	}
+	return names, nil
+}
