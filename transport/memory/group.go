@@ -11,15 +11,15 @@ import (
 // a plain stream. On a partition it is the member whose place in the order of
 // joining is the partition's index modulo the number of members.
 func (t *Transport) Join(ctx context.Context, config transport.MemberConfig) (transport.Member, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	t.broker.mu.Lock()
+	defer t.broker.mu.Unlock()
 	l, err := t.openLink(ctx, config.Stream)
 	if err != nil {
 		return nil, err
 	}
 	g := l.stream.groups[config.Group]
 	if g == nil {
-		g = &group{name: config.Group, partition: max(slices.Index(t.superStreams[config.SuperStream], config.Stream), 0)}
+		g = &group{name: config.Group, partition: max(slices.Index(t.broker.superStreams[config.SuperStream], config.Stream), 0)}
 		l.stream.groups[config.Group] = g
 	}
 	m := &member{link: l, group: g}
@@ -88,17 +88,23 @@ func (m *member) Err() error {
 func (m *member) Close() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.closed {
-		return nil
-	}
 	m.closed = true
-	m.handOver()
+	m.leave()
+	return nil
+}
+
+// leave does nothing the second time, when the group's name may be another's.
+func (m *member) leave() {
 	g := m.group
-	g.members = slices.DeleteFunc(g.members, func(other *member) bool { return other == m })
+	i := slices.Index(g.members, m)
+	if i < 0 {
+		return
+	}
+	m.handOver()
+	g.members = slices.Delete(g.members, i, i+1)
 	if len(g.members) == 0 {
 		delete(m.stream.groups, g.name)
 	}
 	g.rebalance()
 	m.stream.wake()
-	return nil
 }

@@ -253,8 +253,8 @@ func TestFiltersSkipWholeChunks(t *testing.T) {
 	assert.Zero(t, next(t, s)[0].Offset)
 }
 
-func TestCompressionIsRefused(t *testing.T) {
-	_, err := declare(t, transport.Declaration{}).OpenPublisher(t.Context(), transport.PublisherConfig{Stream: stream, Compression: transport.Gzip})
+func TestUnknownCodecIsRefused(t *testing.T) {
+	_, err := declare(t, transport.Declaration{}).OpenPublisher(t.Context(), transport.PublisherConfig{Stream: stream, Compression: transport.Zstd + 1})
 	assert.ErrorIs(t, err, errors.ErrUnsupported)
 }
 

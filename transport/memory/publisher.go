@@ -12,14 +12,14 @@ import (
 // maxBatchBytes is the stream protocol's default frame.
 const maxBatchBytes = 1 << 20
 
-// OpenPublisher implements [transport.Transport]. It ignores Pack and refuses
-// Compression.
+// OpenPublisher implements [transport.Transport]. It accepts Pack and Compression,
+// and ignores them: readers get the same messages either way.
 func (t *Transport) OpenPublisher(ctx context.Context, config transport.PublisherConfig) (transport.Publisher, error) {
-	if config.Compression != transport.NoCompression {
-		return nil, fmt.Errorf("%w: %s compression needs the native transport", errors.ErrUnsupported, config.Compression)
+	if config.Compression > transport.Zstd {
+		return nil, fmt.Errorf("%w: unknown %s", errors.ErrUnsupported, config.Compression)
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	t.broker.mu.Lock()
+	defer t.broker.mu.Unlock()
 	l, err := t.openLink(ctx, config.Stream)
 	if err != nil {
 		return nil, err
@@ -73,8 +73,9 @@ func (p *publisher) Confirmed(ctx context.Context) (batches int, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	err = p.waitUntil(ctx, func() bool { return p.unreported > 0 })
-	// What was stored is reported before the error that broke the link.
-	if p.unreported == 0 {
+	// What was stored is reported before the error that broke the link, except
+	// that a cut loses those confirms.
+	if p.unreported == 0 || p.wasCut() {
 		return 0, err
 	}
 	batches, p.unreported = p.unreported, 0

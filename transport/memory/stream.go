@@ -1,9 +1,7 @@
 package memory
 
 import (
-	"context"
 	"maps"
-	"sync"
 
 	"github.com/runnel/runnel/transport"
 )
@@ -59,61 +57,5 @@ func (s *stream) wake() {
 	if s.changed != nil {
 		close(s.changed)
 		s.changed = nil
-	}
-}
-
-// link is what publishers, subscriptions and members share.
-type link struct {
-	mu     *sync.Mutex
-	stream *stream
-	closed bool
-}
-
-func (t *Transport) openLink(ctx context.Context, name string) (link, error) {
-	s, err := t.find(ctx, name)
-	return link{mu: &t.mu, stream: s}, err
-}
-
-func (l *link) Close() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.closed = true
-	l.stream.wake()
-	return nil
-}
-
-func (l *link) broken() error {
-	if l.closed {
-		return transport.ErrClosed
-	}
-	return l.stream.broken
-}
-
-func (l *link) usable(ctx context.Context) error {
-	if err := l.broken(); err != nil {
-		return err
-	}
-	return ctx.Err()
-}
-
-// waitUntil releases the lock, which the caller holds, for as long as it waits.
-func (l *link) waitUntil(ctx context.Context, ready func() bool) error {
-	for {
-		if err := l.usable(ctx); err != nil {
-			return err
-		}
-		if ready() {
-			return nil
-		}
-		if l.stream.changed == nil {
-			l.stream.changed = make(chan struct{})
-		}
-		changed := l.stream.changed
-		l.mu.Unlock()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
-		l.mu.Lock()
 	}
 }

@@ -10,8 +10,8 @@ import (
 // Subscribe implements [transport.Transport]. Each delivery is one whole chunk,
 // and nothing is read ahead.
 func (t *Transport) Subscribe(ctx context.Context, config transport.SubscriptionConfig) (transport.Subscription, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	t.broker.mu.Lock()
+	defer t.broker.mu.Unlock()
 	l, err := t.openLink(ctx, config.Stream)
 	if err != nil {
 		return nil, err

@@ -13,8 +13,8 @@ const maxNameBytes = 255
 
 // Declare implements [transport.Transport].
 func (t *Transport) Declare(ctx context.Context, d transport.Declaration) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	t.broker.mu.Lock()
+	defer t.broker.mu.Unlock()
 	if err := t.usable(ctx); err != nil {
 		return err
 	}
@@ -23,8 +23,8 @@ func (t *Transport) Declare(ctx context.Context, d transport.Declaration) error 
 		return err
 	}
 	partitioned := d.Partitions > 0
-	_, isSuperStream := t.superStreams[d.Name]
-	_, isStream := t.streams[d.Name]
+	_, isSuperStream := t.broker.superStreams[d.Name]
+	_, isStream := t.broker.streams[d.Name]
 	switch {
 	case isSuperStream && partitioned:
 		return nil
@@ -41,12 +41,12 @@ func (t *Transport) Declare(ctx context.Context, d transport.Declaration) error 
 		}
 	}
 	for _, name := range names {
-		if t.streams[name] == nil {
-			t.streams[name] = newStream(name, d.Arguments(), limits)
+		if t.broker.streams[name] == nil {
+			t.broker.streams[name] = newStream(name, d.Arguments(), limits)
 		}
 	}
 	if partitioned {
-		t.superStreams[d.Name] = names
+		t.broker.superStreams[d.Name] = names
 	}
 	return nil
 }
@@ -67,7 +67,7 @@ func (t *Transport) checkDeclarable(name string, d transport.Declaration) error 
 		return fmt.Errorf(`%w: a stream's name has 1 to %d bytes and does not start with "amq."; got %q`,
 			transport.ErrInvalidConfig, maxNameBytes, name)
 	}
-	existing, ok := t.streams[name]
+	existing, ok := t.broker.streams[name]
 	if !ok {
 		return nil
 	}
@@ -92,28 +92,28 @@ func spell(argument any) string {
 
 // Delete implements [transport.Transport].
 func (t *Transport) Delete(ctx context.Context, name string) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	t.broker.mu.Lock()
+	defer t.broker.mu.Unlock()
 	names, err := t.streamsBehind(ctx, name)
 	if err != nil {
 		return err
 	}
 	for _, name := range names {
-		t.streams[name].discard(fmt.Errorf("%w: stream %q was deleted", transport.ErrUnavailable, name))
-		delete(t.streams, name)
+		t.broker.streams[name].discard(fmt.Errorf("%w: stream %q was deleted", transport.ErrUnavailable, name))
+		delete(t.broker.streams, name)
 	}
-	delete(t.superStreams, name)
+	delete(t.broker.superStreams, name)
 	// A partition's binding goes with it, and does not come back with its name.
-	for superStream, partitions := range t.superStreams {
-		t.superStreams[superStream] = slices.DeleteFunc(partitions, func(p string) bool { return t.streams[p] == nil })
+	for superStream, partitions := range t.broker.superStreams {
+		t.broker.superStreams[superStream] = slices.DeleteFunc(partitions, func(p string) bool { return t.broker.streams[p] == nil })
 	}
 	return nil
 }
 
 // Partitions implements [transport.Transport].
 func (t *Transport) Partitions(ctx context.Context, name string) ([]string, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	t.broker.mu.Lock()
+	defer t.broker.mu.Unlock()
 	names, err := t.streamsBehind(ctx, name)
 	if err != nil {
 		return nil, err
@@ -128,10 +128,10 @@ func (t *Transport) streamsBehind(ctx context.Context, name string) ([]string, e
 	if err := t.usable(ctx); err != nil {
 		return nil, err
 	}
-	if partitions, ok := t.superStreams[name]; ok {
+	if partitions, ok := t.broker.superStreams[name]; ok {
 		return partitions, nil
 	}
-	if t.streams[name] == nil {
+	if t.broker.streams[name] == nil {
 		return nil, notFound(name)
 	}
 	return []string{name}, nil

@@ -5,8 +5,8 @@ import "context"
 // StoreOffset implements [transport.OffsetTracker]. As on a broker, retention
 // erases a stored offset along with the message at that offset.
 func (t *Transport) StoreOffset(ctx context.Context, stream, reader string, offset uint64) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	t.broker.mu.Lock()
+	defer t.broker.mu.Unlock()
 	s, err := t.find(ctx, stream)
 	if err != nil {
 		return err
@@ -17,8 +17,8 @@ func (t *Transport) StoreOffset(ctx context.Context, stream, reader string, offs
 
 // QueryOffset implements [transport.OffsetTracker].
 func (t *Transport) QueryOffset(ctx context.Context, stream, reader string) (offset uint64, found bool, err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	t.broker.mu.Lock()
+	defer t.broker.mu.Unlock()
 	s, err := t.find(ctx, stream)
 	if err != nil {
 		return 0, false, err
@@ -29,8 +29,8 @@ func (t *Transport) QueryOffset(ctx context.Context, stream, reader string) (off
 
 // LastSequence implements [transport.SequenceTracker].
 func (t *Transport) LastSequence(ctx context.Context, stream, producer string) (uint64, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	t.broker.mu.Lock()
+	defer t.broker.mu.Unlock()
 	s, err := t.find(ctx, stream)
 	if err != nil {
 		return 0, err

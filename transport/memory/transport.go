@@ -1,10 +1,16 @@
 // Package memory is a backend that keeps its streams in the process, for the
-// unit tests of programs that use Runnel. The URL mem:// selects it.
+// unit tests of programs that use Runnel. The URL mem:// gives a client a broker
+// of its own. A test that restarts a service, or cuts its links, makes a [Broker]
+// and gives each client a connection to it:
+//
+//	broker := memory.NewBroker()
+//	client := streams.New(broker.Connect())
 //
 // It behaves as a single broker does: it stores each batch as a chunk, applies
 // retention by whole segments, deduplicates named publishers, tracks offsets
 // and elects active readers. Unlike a broker, it leaves no gaps between
-// offsets, never forgets a publisher's sequence and refuses compression.
+// offsets, never forgets a publisher's sequence, and stores messages unpacked
+// and uncompressed whatever the publisher asks for.
 //
 // It starts no goroutines and no timers, and works under testing/synctest.
 package memory
@@ -12,19 +18,17 @@ package memory
 import (
 	"context"
 	"fmt"
-	"sync"
 
 	"github.com/runnel/runnel/transport"
 )
 
-// Transport is a broker in memory, whose streams last until Close. It is safe
-// for concurrent use.
+// Transport is a connection to a broker in memory. It is safe for concurrent use.
 type Transport struct {
-	// mu also guards every stream and link.
-	mu           sync.Mutex
-	closed       bool
-	streams      map[string]*stream
-	superStreams map[string][]string
+	broker *Broker
+	// private is set if nothing else can reach the broker.
+	private bool
+	closed  bool
+	cuts    int
 }
 
 var (
@@ -34,9 +38,11 @@ var (
 	_ transport.Elector         = (*Transport)(nil)
 )
 
-// New returns a Transport without streams.
+// New returns a connection to a broker of its own, whose streams last until Close.
 func New() *Transport {
-	return &Transport{streams: map[string]*stream{}, superStreams: map[string][]string{}}
+	t := NewBroker().Connect()
+	t.private = true
+	return t
 }
 
 // Name returns "memory".
@@ -44,8 +50,8 @@ func (*Transport) Name() string { return "memory" }
 
 // End implements [transport.Transport]. Its answer is always exact.
 func (t *Transport) End(ctx context.Context, stream string) (transport.End, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	t.broker.mu.Lock()
+	defer t.broker.mu.Unlock()
 	s, err := t.find(ctx, stream)
 	if err != nil {
 		return transport.End{}, err
@@ -61,8 +67,8 @@ func (t *Transport) End(ctx context.Context, stream string) (transport.End, erro
 
 // Resolve implements [transport.Transport].
 func (t *Transport) Resolve(ctx context.Context, stream string, at transport.Position) (offset uint64, found bool, err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	t.broker.mu.Lock()
+	defer t.broker.mu.Unlock()
 	s, err := t.find(ctx, stream)
 	if err != nil {
 		return 0, false, err
@@ -74,18 +80,36 @@ func (t *Transport) Resolve(ctx context.Context, stream string, at transport.Pos
 	return offset, true, nil
 }
 
-// Close breaks every link and discards every stream.
+// Cut breaks the connection's open links with ErrUnavailable, as a network
+// failure does. Its members lose their places in their groups, and confirms that
+// are on their way are lost, though their batches are stored. New links open at
+// once, so producers and readers reconnect.
+func (t *Transport) Cut() {
+	t.broker.mu.Lock()
+	defer t.broker.mu.Unlock()
+	t.cuts++
+	t.broker.dropBrokenLinks()
+}
+
+// Close breaks the connection's links. If it came from [New], Close also discards
+// every stream.
 func (t *Transport) Close() error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	t.broker.mu.Lock()
+	defer t.broker.mu.Unlock()
 	t.closed = true
-	for _, s := range t.streams {
-		s.discard(transport.ErrClosed)
+	t.broker.dropBrokenLinks()
+	if t.private {
+		for _, s := range t.broker.streams {
+			s.discard(transport.ErrClosed)
+		}
+		clear(t.broker.streams)
+		clear(t.broker.superStreams)
 	}
-	clear(t.streams)
-	clear(t.superStreams)
 	return nil
 }
+
+// generation rises with each cut. A link works only in the one that it opened in.
+func (t *Transport) generation() int { return t.cuts + t.broker.cuts }
 
 // usable returns why a call cannot start, if it cannot.
 func (t *Transport) usable(ctx context.Context) error {
@@ -99,7 +123,7 @@ func (t *Transport) find(ctx context.Context, name string) (*stream, error) {
 	if err := t.usable(ctx); err != nil {
 		return nil, err
 	}
-	s, ok := t.streams[name]
+	s, ok := t.broker.streams[name]
 	if !ok {
 		return nil, notFound(name)
 	}
