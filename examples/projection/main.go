@@ -63,11 +63,14 @@ func run(ctx context.Context, url, stream string, listener net.Listener) error {
 
 	// A signal, or the failure of any task, stops them all.
 	tasks, ctx := errgroup.WithContext(ctx)
-	tasks.Go(func() error { return except(context.Canceled, reader.Run(ctx, poll.count)) })
+	tasks.Go(func() error { return consume(ctx, reader, poll.count) })
 	tasks.Go(func() error {
 		err := reader.WaitCaughtUp(ctx)
 		poll.ready.Store(err == nil)
-		return except(context.Canceled, err)
+		if ctx.Err() != nil {
+			return nil // stopped while catching up
+		}
+		return err
 	})
 	tasks.Go(func() error { return except(http.ErrServerClosed, server.Serve(listener)) })
 	tasks.Go(func() error {
@@ -77,6 +80,18 @@ func run(ctx context.Context, url, stream string, listener net.Listener) error {
 		return server.Shutdown(grace)
 	})
 	return tasks.Wait()
+}
+
+// consume runs the reader until ctx ends, and then stops it between two messages,
+// as examples/worker explains.
+func consume(ctx context.Context, reader *streams.Reader, handler func(context.Context, *streams.Message) error) error {
+	stop := context.AfterFunc(ctx, func() { reader.Close() })
+	defer stop()
+	err := reader.Run(context.WithoutCancel(ctx), handler)
+	if ctx.Err() != nil && errors.Is(err, streams.ErrClosed) {
+		err = nil // ctx ended before Run began
+	}
+	return errors.Join(err, reader.Close())
 }
 
 func except(expected, err error) error {
