@@ -9,7 +9,7 @@
 // and would be dropped. So the relay numbers the rows itself as they become
 // visible, and commits those numbers before it publishes.
 //
-// Over AMQP to a cluster, a repeat remains possible; see docs/transports.md.
+// Over AMQP to a cluster, a repeat remains possible; see docs/producers.md.
 package main
 
 import (
