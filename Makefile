@@ -5,18 +5,31 @@ endif
 
 GOLANGCI_VERSION := v2.14.0
 GOLANGCI := .bin/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
+APIDIFF := .bin/apidiff-$(APIDIFF_VERSION)/apidiff
+MODULES := $(dir $(wildcard go.mod */go.mod))
 WITH_BROKER := go run ./integration/testbroker/cmd/withbroker --
 
-.PHONY: test lint bench chart demo chaos dist
+.PHONY: test lint check-api check-imports bench chart demo chaos dist
 
+# The pattern "work" is every package of every module in go.work.
 test:
-	$(WITH_BROKER) go test -race work
+	$(WITH_BROKER) go test -race -timeout 30m work
 
 lint: $(GOLANGCI)
 	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt on: $$files"; exit 1; }
-	go vet ./...
-	go vet -tags chaos ./...
-	$(GOLANGCI) run ./...
+	go vet work
+	go vet -tags chaos work
+	@set -e; for module in $(MODULES); do \
+		echo "lint $$module"; \
+		(cd $$module && GOWORK=off go mod tidy -diff && "$(CURDIR)/$(GOLANGCI)" run ./...); \
+	done
+
+check-api: $(APIDIFF)
+	.ci/check-api "$(CURDIR)/$(APIDIFF)"
+
+check-imports:
+	.ci/check-imports
 
 bench:
 	go test -run '^$$' -bench . -timeout 1h ./bench
@@ -44,9 +57,10 @@ chaos:
 
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 
+# Without the workspace, the versions are those that "go install" picks.
 dist:
 	@set -e; for platform in $(PLATFORMS); do \
-		export CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/}; \
+		export GOWORK=off CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/}; \
 		file=dist/runnel-$$GOOS-$$GOARCH$$(go env GOEXE); \
 		go build -trimpath -ldflags '-s -w' -o $$file ./cmd/runnel; \
 		echo $$file; \
@@ -54,3 +68,6 @@ dist:
 
 $(GOLANGCI):
 	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+
+$(APIDIFF):
+	GOBIN="$(CURDIR)/$(@D)" go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
