@@ -25,7 +25,7 @@ type Server struct {
 // NewServer fails with errors.ErrUnsupported unless t speaks the stream
 // protocol.
 func NewServer(t transport.Transport) (*Server, error) {
-	tracker, ok := t.(transport.OffsetTracker)
+	tracker, ok := transport.Find[transport.OffsetTracker](t)
 	if !ok {
 		return nil, fmt.Errorf("%w: the %s transport has no server-side offset tracking", errors.ErrUnsupported, t.Name())
 	}

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -29,8 +31,18 @@ type Client struct {
 	producers map[timedCloser]bool
 }
 
-// New returns a client on any transport, which it closes when it is closed.
-func New(t transport.Transport, options ...Option) *Client { return newClient(t, newSettings(options)) }
+// New returns a client on any transport, which it closes when it is closed. A
+// transport that wraps another must be a [transport.Wrapper].
+func New(t transport.Transport, options ...Option) *Client {
+	c := newClient(t, newSettings(options))
+	_, elects := transport.Find[transport.Elector](t)
+	_, deduplicates := transport.Find[transport.SequenceTracker](t)
+	if !elects && !deduplicates { // every backend does one or the other
+		c.log.Warn("runnel: the transport has no groups and no deduplication; if it wraps another, " +
+			"give it the method Unwrap() transport.Transport")
+	}
+	return c
+}
 
 func newClient(t transport.Transport, s settings) *Client {
 	c := &Client{
@@ -109,58 +121,16 @@ func (c *Client) partitions(ctx context.Context, name string) (streams []string,
 	if err := checkStreamName(name); err != nil {
 		return nil, false, err
 	}
-	err = attempt(ctx, func() (err error) {
+	err = retry.Call(ctx, func() (err error) {
 		streams, err = c.transport.Partitions(ctx, name)
 		return err
 	})
 	return streams, err == nil && streams[0] != name, err
 }
 
-// parallelism bounds the partitions that are set up or queried at once.
-const parallelism = 32
-
-// forEach runs work for the indexes below n, and stops at the first error.
-func forEach(ctx context.Context, n int, work func(ctx context.Context, i int) error) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var (
-		all     sync.WaitGroup
-		once    sync.Once
-		failure error
-	)
-	slots := make(chan struct{}, parallelism)
-	for i := range n {
-		slots <- struct{}{}
-		all.Go(func() {
-			defer func() { <-slots }()
-			if err := work(ctx, i); err != nil {
-				once.Do(func() { failure = err })
-				cancel()
-			}
-		})
-	}
-	all.Wait()
-	return failure
-}
-
-// awaitExit gives goroutines that were told to stop a moment to do so.
-func awaitExit(group *sync.WaitGroup) {
-	done := make(chan struct{})
-	go func() {
-		group.Wait()
-		close(done)
-	}()
-	select {
-	case <-done:
-	case <-time.After(200 * time.Millisecond):
-	}
-}
-
-func closedBy(ctx context.Context, done <-chan struct{}) bool {
-	select {
-	case <-done:
-		return true
-	case <-ctx.Done():
-		return false
-	}
+// retryEach runs work for the indexes below n, riding out passing failures.
+func retryEach(ctx context.Context, n int, work func(ctx context.Context, i int) error) error {
+	return wake.ForEach(ctx, n, func(ctx context.Context, i int) error {
+		return retry.Call(ctx, func() error { return work(ctx, i) })
+	})
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -40,7 +42,8 @@ const (
 	defaultSegmentBytes = 500_000_000
 	maxSegmentBytes     = 3_000_000_000
 	maxPartitions       = 10_000
-	timePerPartition    = 200 * time.Millisecond
+	// timePerPartition is ample for a busy broker to create one.
+	timePerPartition = 200 * time.Millisecond
 )
 
 func (s StreamConfig) validate(name string) error {
@@ -114,7 +117,7 @@ func (c *Client) declare(ctx context.Context, name string, config StreamConfig) 
 	// Another call may be part of the way through making the same super stream.
 	limit := time.Now().Add(time.Second + time.Duration(config.Partitions)*timePerPartition)
 	unfinished, err := c.reconcile(ctx, name, config)
-	for pace := (backoff{}); unfinished && time.Now().Before(limit) && pace.wait(ctx) == nil; {
+	for pace := (retry.Backoff{}); unfinished && time.Now().Before(limit) && pace.Wait(ctx) == nil; {
 		unfinished, err = c.reconcile(ctx, name, config)
 	}
 	if err == nil {
@@ -145,7 +148,7 @@ func (c *Client) reconcile(ctx context.Context, name string, config StreamConfig
 	case super && len(existing) != config.Partitions:
 		return len(existing) < config.Partitions, fmt.Errorf("%w: it has %d partitions", ErrConflict, len(existing))
 	}
-	return false, forEach(ctx, len(existing), func(ctx context.Context, i int) error {
+	return false, wake.ForEach(ctx, len(existing), func(ctx context.Context, i int) error {
 		return c.declareAny(ctx, config.spellings(existing[i], super))
 	})
 }
@@ -162,7 +165,7 @@ func (c *Client) create(ctx context.Context, name string, config StreamConfig) e
 func (c *Client) declareAny(ctx context.Context, spellings []transport.Declaration) error {
 	var conflict error
 	for _, d := range spellings {
-		err := attempt(ctx, func() error { return c.transport.Declare(ctx, d) })
+		err := retry.Call(ctx, func() error { return c.transport.Declare(ctx, d) })
 		if !errors.Is(err, ErrConflict) {
 			return err
 		}
@@ -199,7 +202,7 @@ func (c *Client) Delete(ctx context.Context, name string) error {
 		return during("delete", name, err)
 	}
 	interrupted := false
-	return during("delete", name, attempt(ctx, func() error {
+	return during("delete", name, retry.Call(ctx, func() error {
 		err := c.transport.Delete(ctx, name)
 		if interrupted && errors.Is(err, ErrStreamNotFound) && !errors.Is(err, ErrNotStream) {
 			return nil // only the answer was lost

@@ -1,6 +1,9 @@
 package streams
 
-import "context"
+import (
+	"context"
+	"maps"
+)
 
 // Hooks let metrics and traces follow a client's work; package telemetry fills
 // them in for OpenTelemetry. Any may be nil. They are called from several
@@ -53,4 +56,64 @@ type Reconnect struct {
 type Tally struct {
 	Stream, Reader            string
 	Handled, Parked, Rejected int
+}
+
+// then returns hooks that call h and then next. The functions that those return
+// are called in the opposite order, as if h wrapped next.
+func (h Hooks) then(next Hooks) Hooks {
+	all := Hooks{
+		Send: h.Send, Handle: h.Handle, ReaderOpened: h.ReaderOpened,
+		Published: inOrder(h.Published, next.Published), Settled: inOrder(h.Settled, next.Settled),
+		Handled: inOrder(h.Handled, next.Handled), Reconnected: inOrder(h.Reconnected, next.Reconnected),
+	}
+	if h.Send == nil {
+		all.Send = next.Send
+	} else if next.Send != nil {
+		all.Send = func(ctx context.Context, s Sending) (map[string]string, func(error)) {
+			first, outer := h.Send(ctx, s)
+			second, inner := next.Send(ctx, s)
+			headers := map[string]string{}
+			maps.Copy(headers, second)
+			maps.Copy(headers, first)
+			return headers, inOrder(inner, outer)
+		}
+	}
+	if h.Handle == nil {
+		all.Handle = next.Handle
+	} else if next.Handle != nil {
+		all.Handle = func(ctx context.Context, handling Handling) (context.Context, func(error)) {
+			ctx, outer := h.Handle(ctx, handling)
+			ctx, inner := next.Handle(ctx, handling)
+			return ctx, inOrder(inner, outer)
+		}
+	}
+	if h.ReaderOpened == nil {
+		all.ReaderOpened = next.ReaderOpened
+	} else if next.ReaderOpened != nil {
+		all.ReaderOpened = func(r *Reader) func() {
+			outer, inner := h.ReaderOpened(r), next.ReaderOpened(r)
+			return func() {
+				for _, closed := range []func(){inner, outer} {
+					if closed != nil {
+						closed()
+					}
+				}
+			}
+		}
+	}
+	return all
+}
+
+// inOrder stays nil if both are, so that a hook which is off costs nothing.
+func inOrder[T any](first, second func(T)) func(T) {
+	switch {
+	case first == nil:
+		return second
+	case second == nil:
+		return first
+	}
+	return func(value T) {
+		first(value)
+		second(value)
+	}
 }

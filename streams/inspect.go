@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/runnel/runnel/internal/checkpoint"
+	"github.com/runnel/runnel/internal/cursor"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/transport"
 )
@@ -23,7 +25,7 @@ func (c *Client) Extents(ctx context.Context, stream string) ([]Extent, error) {
 	partitions, _, err := c.partitions(ctx, stream)
 	extents := make([]Extent, len(partitions))
 	if err == nil {
-		err = eachPartition(ctx, partitions, func(ctx context.Context, i int) (err error) {
+		err = retryEach(ctx, len(partitions), func(ctx context.Context, i int) (err error) {
 			extents[i], err = c.extent(ctx, partitions[i])
 			return err
 		})
@@ -41,13 +43,6 @@ func (c *Client) extent(ctx context.Context, stream string) (Extent, error) {
 	}
 	first, _, err := c.transport.Resolve(ctx, stream, transport.Position{Kind: transport.AtFirst})
 	return Extent{Stream: stream, First: min(first, end.Next), Next: end.Next}, err
-}
-
-// eachPartition is forEach, riding out passing failures.
-func eachPartition(ctx context.Context, partitions []string, work func(ctx context.Context, i int) error) error {
-	return forEach(ctx, len(partitions), func(ctx context.Context, i int) error {
-		return attempt(ctx, func() error { return work(ctx, i) })
-	})
 }
 
 // ReaderRef names the checkpoints of a reader, as its ReaderConfig does.
@@ -74,7 +69,7 @@ func (c *Client) Checkpoints(ctx context.Context, ref ReaderRef) ([]Place, error
 	partitions, _, err := c.partitionsOf(ctx, ref)
 	store, places := c.storeOrDefault(ref.Store), make([]Place, len(partitions))
 	if err == nil {
-		err = eachPartition(ctx, partitions, func(ctx context.Context, i int) (err error) {
+		err = retryEach(ctx, len(partitions), func(ctx context.Context, i int) (err error) {
 			places[i], err = c.place(ctx, store, offsets.Key{Stream: partitions[i], Reader: ref.Name})
 			return err
 		})
@@ -93,22 +88,15 @@ func (c *Client) partitionsOf(ctx context.Context, ref ReaderRef) (streams []str
 }
 
 func (c *Client) place(ctx context.Context, store offsets.Store, key offsets.Key) (place Place, err error) {
-	checkpoint, err := peek(ctx, store, key)
+	stored, err := checkpoint.Peek(ctx, store, key)
 	if err == nil {
-		place.Checkpoint = &checkpoint
+		place.Checkpoint = &stored
 	} else if !errors.Is(err, offsets.ErrNoCheckpoint) {
 		return place, err
 	}
 	place.Extent, err = c.extent(ctx, key.Stream)
-	place.Lag = place.Next - min(max(checkpoint.Next, checkpoint.Passed, place.First), place.Next)
+	place.Lag = place.Next - min(max(checkpoint.Mark(stored).Next, place.First), place.Next)
 	return place, err
-}
-
-func peek(ctx context.Context, store offsets.Store, key offsets.Key) (offsets.Checkpoint, error) {
-	if peeker, ok := store.(offsets.Peeker); ok {
-		return peeker.Peek(ctx, key)
-	}
-	return store.Load(ctx, key)
 }
 
 // SetCheckpoint moves a reader to a position, backwards or forwards. Stop the
@@ -118,8 +106,7 @@ func (c *Client) SetCheckpoint(ctx context.Context, ref ReaderRef, to Position) 
 	partitions, super, err := c.partitionsOf(ctx, ref)
 	if err = cmp.Or(err, to.validate(super)); err == nil {
 		err = c.changeCheckpoints(ctx, ref, partitions, func(ctx context.Context, store offsets.Store, key offsets.Key) error {
-			locate := locator{transport: c.transport, stream: key.Stream}
-			start, err := locate.start(ctx, to)
+			start, err := cursor.Locate(ctx, c.transport, key.Stream, to.at)
 			if err != nil {
 				return err
 			}
@@ -149,12 +136,9 @@ func (c *Client) changeCheckpoints(ctx context.Context, ref ReaderRef, partition
 	change func(context.Context, offsets.Store, offsets.Key) error,
 ) error {
 	store := c.storeOrDefault(ref.Store)
-	return eachPartition(ctx, partitions, func(ctx context.Context, i int) error {
+	return retryEach(ctx, len(partitions), func(ctx context.Context, i int) error {
 		key := offsets.Key{Stream: partitions[i], Reader: ref.Name}
 		err := change(ctx, store, key)
-		if releaser, ok := store.(offsets.Releaser); ok {
-			err = cmp.Or(err, releaser.Release(ctx, key))
-		}
-		return err
+		return cmp.Or(err, checkpoint.Release(ctx, store, key))
 	})
 }

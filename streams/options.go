@@ -14,6 +14,13 @@ import (
 // effect on New, whose transport is already made.
 type Option func(*settings)
 
+const (
+	// defaultCloseTimeout fits in the 30 seconds that Kubernetes gives a process.
+	defaultCloseTimeout = 10 * time.Second
+	// cleanupTimeout is for the last writes that only spare someone else work.
+	cleanupTimeout = 2 * time.Second
+)
+
 type settings struct {
 	transport.Options
 	closeTimeout time.Duration
@@ -26,15 +33,16 @@ func newSettings(options []Option) settings {
 		apply(&s)
 	}
 	s.Logger = cmp.Or(s.Logger, slog.Default())
-	s.closeTimeout = cmp.Or(max(s.closeTimeout, 0), 10*time.Second)
+	s.closeTimeout = cmp.Or(max(s.closeTimeout, 0), defaultCloseTimeout)
 	return s
 }
 
 // WithLogger sends state changes to logger instead of slog.Default.
 func WithLogger(logger *slog.Logger) Option { return func(s *settings) { s.Logger = logger } }
 
-// WithHooks reports the work of producers and readers to hooks.
-func WithHooks(hooks Hooks) Option { return func(s *settings) { s.hooks = hooks } }
+// WithHooks reports the work of producers and readers to hooks. Several of these
+// add up: the hooks are called in the order given.
+func WithHooks(hooks Hooks) Option { return func(s *settings) { s.hooks = s.hooks.then(hooks) } }
 
 // WithCloseTimeout limits every Close. The default is 10 seconds.
 func WithCloseTimeout(limit time.Duration) Option {
@@ -45,6 +53,13 @@ func WithCloseTimeout(limit time.Duration) Option {
 // verified against the system's roots. For a login by client certificate, add
 // ?auth_mechanism=external to the URL.
 func WithTLS(config *tls.Config) Option { return func(s *settings) { s.TLS = config } }
+
+// Credentials are a login. Its fields are:
+//
+//	Username string
+//	Password string    // for OAuth 2, the token
+//	Expires  time.Time // if set, live connections renew the login before then
+type Credentials = transport.Credentials
 
 // WithCredentials takes the login from a callback instead of the URL. It is asked
 // at each connect, possibly from several goroutines at once. If what it returns

@@ -8,6 +8,9 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/internal/wake"
 )
 
 // Producer publishes to one stream or super stream. It is safe for concurrent
@@ -18,25 +21,28 @@ import (
 // failure that does not pass stops it, and every later call returns the same
 // *ProducerError.
 type Producer struct {
-	client *Client
-	stream string
-	config ProducerConfig
-	stamp  string // the name on its messages, if it deduplicates
-	owner  string
-	super  bool
-	lanes  []*lane
+	client  *Client
+	stream  string
+	config  ProducerConfig
+	stamp   string // the name on its messages, if it deduplicates
+	owner   string
+	super   bool
+	writers []*writer
 
+	// The producer owns one goroutine for each writer, and ends them with life. That
+	// one owns the writer's others: for confirms, and for the sequence record.
 	life     context.Context
 	end      context.CancelFunc
 	workers  sync.WaitGroup
 	close    sync.Once
 	closeErr error
 
-	// mu also guards the ledgers of the lanes.
+	// mu also guards the writers' queues. It is never held across I/O or a callback,
+	// and no other lock is taken under it.
 	mu       sync.Mutex
 	buffered int
 	sequence uint64 // the last one accepted
-	turn     int    // for messages without a key
+	rotation int    // for messages without a key
 	spare    []*entry
 	stats    ProducerStats
 	closing  bool
@@ -70,17 +76,17 @@ func (c *Client) openProducer(ctx context.Context, stream string, config Produce
 		p.stamp = "runnel-" + p.owner
 	}
 	for _, partition := range partitions {
-		p.lanes = append(p.lanes, newLane(p, partition))
+		p.writers = append(p.writers, newWriter(p, partition))
 	}
-	if err := forEach(ctx, len(p.lanes), func(ctx context.Context, i int) error { return p.lanes[i].start(ctx) }); err != nil {
-		for _, l := range p.lanes {
-			l.release()
+	if err := wake.ForEach(ctx, len(p.writers), func(ctx context.Context, i int) error { return p.writers[i].start(ctx) }); err != nil {
+		for _, w := range p.writers {
+			w.release()
 		}
 		return nil, err
 	}
 	p.life, p.end = context.WithCancel(context.Background())
-	for _, l := range p.lanes {
-		p.workers.Go(l.run)
+	for _, w := range p.writers {
+		p.workers.Go(w.run)
 	}
 	return p, nil
 }
@@ -91,9 +97,9 @@ func (c *Client) openProducer(ctx context.Context, stream string, config Produce
 func (p *Producer) LastSequence() uint64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	lowest := p.lanes[0].stored
-	for _, l := range p.lanes {
-		lowest = min(lowest, l.stored)
+	lowest := p.writers[0].stored
+	for _, w := range p.writers {
+		lowest = min(lowest, w.stored)
 	}
 	return lowest
 }
@@ -110,24 +116,24 @@ func (p *Producer) Stats() ProducerStats {
 func (p *Producer) Flush(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	err := p.awaitConfirms(ctx, p.lanes)
+	err := p.awaitConfirms(ctx, p.writers)
 	return cmp.Or(p.failure, err)
 }
 
-// awaitConfirms waits for the results of what the lanes hold now. The lock is
+// awaitConfirms waits for the results of what the writers hold now. The lock is
 // held.
-func (p *Producer) awaitConfirms(ctx context.Context, lanes []*lane) (err error) {
-	targets := make([]uint64, len(lanes))
-	for i, l := range lanes {
-		targets[i] = l.created
+func (p *Producer) awaitConfirms(ctx context.Context, writers []*writer) (err error) {
+	targets := make([]uint64, len(writers))
+	for i, w := range writers {
+		targets[i] = w.created
 	}
-	for i, l := range lanes {
-		for err == nil && l.reported < targets[i] {
+	for i, w := range writers {
+		for err == nil && w.reported < targets[i] {
 			err = p.wait(ctx)
 		}
 	}
-	for i, l := range lanes {
-		if l.settled < targets[i] {
+	for i, w := range writers {
+		if w.settled < targets[i] {
 			if p.failure != nil {
 				return p.failure
 			}
@@ -145,10 +151,7 @@ func (p *Producer) wait(ctx context.Context) error {
 	changed := p.changed
 	p.mu.Unlock()
 	defer p.mu.Lock()
-	if !closedBy(ctx, changed) {
-		return ctx.Err()
-	}
-	return nil
+	return wake.Await(ctx, changed)
 }
 
 func (p *Producer) broadcast() {
@@ -161,8 +164,8 @@ func (p *Producer) broadcast() {
 // account adds the state of the messages to cause. The lock is held.
 func (p *Producer) account(cause error) *ProducerError {
 	e := &ProducerError{Stream: p.stream, Confirmed: p.stats.Confirmed, Err: cause}
-	for _, l := range p.lanes {
-		for _, pending := range l.entries {
+	for _, w := range p.writers {
+		for _, pending := range w.entries {
 			if pending.written.IsZero() {
 				e.Unsent += uint64(pending.messages)
 			} else {
@@ -193,10 +196,6 @@ func (p *Producer) fail(cause error) error {
 // limit for closing. If some are not, it returns a *ProducerError.
 func (p *Producer) Close() error { return p.closeWithin(p.client.closeTimeout) }
 
-// lastWords is the time that a closing producer or reader may spend on what is
-// only a courtesy.
-const lastWords = 2 * time.Second
-
 func (p *Producer) closeWithin(limit time.Duration) error {
 	p.close.Do(func() {
 		defer p.client.disown(p)
@@ -206,8 +205,9 @@ func (p *Producer) closeWithin(limit time.Duration) error {
 		p.mu.Lock()
 		p.closing = true
 		p.broadcast()
-		if p.closeErr = p.failure; p.closeErr == nil {
-			p.closeErr = p.awaitConfirms(ctx, p.lanes)
+		p.closeErr = p.failure
+		if p.closeErr == nil {
+			p.closeErr = p.awaitConfirms(ctx, p.writers)
 		}
 		p.mu.Unlock()
 
@@ -217,8 +217,8 @@ func (p *Producer) closeWithin(limit time.Duration) error {
 			p.finishHistories(ctx)
 			p.end()
 		}
-		// Only a callback that blocks can hold the lanes up.
-		awaitExit(&p.workers)
+		// Only a callback that blocks can hold the writers up.
+		wake.AwaitExit(&p.workers)
 	})
 	return p.closeErr
 }
@@ -229,15 +229,15 @@ func (p *Producer) finishHistories(ctx context.Context) {
 	if p.config.Name == "" {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, lastWords)
+	ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
 	defer cancel()
-	err := forEach(ctx, len(p.lanes), func(ctx context.Context, i int) error {
-		l := p.lanes[i]
-		if !l.linked.Load() {
+	err := wake.ForEach(ctx, len(p.writers), func(ctx context.Context, i int) error {
+		w := p.writers[i]
+		if !w.linked.Load() {
 			return nil
 		}
-		_, stored := l.sequences()
-		return attempt(ctx, func() error { return l.history.Finish(ctx, stored) })
+		_, stored := w.sequences()
+		return retry.Call(ctx, func() error { return w.history.Finish(ctx, stored) })
 	})
 	if err != nil {
 		p.client.log.Warn("runnel: the producer could not record its last sequence", "stream", p.stream, "error", err)

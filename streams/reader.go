@@ -10,7 +10,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/runnel/runnel/internal/cursor"
+	"github.com/runnel/runnel/internal/partition"
+	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/internal/split"
+	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/offsets"
+	"github.com/runnel/runnel/transport"
 )
 
 // Reader delivers the messages of a stream or super stream, in order within each
@@ -20,39 +26,47 @@ import (
 // carries on from the first unhandled message. The other methods are safe for
 // concurrent use.
 type Reader struct {
-	client     *Client
-	stream     string
-	config     ReaderConfig
-	super      bool
-	owner      string
-	log        *slog.Logger
-	selects    func(*Message) bool // nil selects all
-	partitions []*partition
-	byStream   map[string]*partition
-	group      *group // nil unless the reader is single active
-	sidelines  sidelines
-	assembling atomic.Int64
+	client      *Client
+	stream      string
+	super       bool
+	config      ReaderConfig
+	owner       string // of its links
+	log         *slog.Logger
+	dispatchers []*dispatcher // one for each partition
+	byStream    map[string]*dispatcher
+	deadLetters *deadLetters
 
-	// life ends when the reader closes or fails. Handlers may then still finish,
-	// until their contexts end with overdue.
-	life     context.Context
-	end      context.CancelCauseFunc
-	overdue  context.Context
-	cutOff   context.CancelFunc
-	workers  sync.WaitGroup
-	close    sync.Once
-	closeErr error
-	onClose  func()
+	// Each goroutine has one owner, who ends its context and waits for it:
+	//
+	//	owner                context     goroutines
+	//	the Reader, Close    life        timed saves; in a group, the transport guard
+	//	a run                stop        one for each partition, which calls the handler
+	//	a term in a group    term        timed saves, and the wait for revocation
+	//	Partition.Consume    its own     the cursor's watchdog
+	//
+	// Each context ends with the one above it. Handlers, commits and hand-overs
+	// instead run under grace, which outlasts life until Close has waited long enough.
+	life, grace context.Context
+	endLife     context.CancelCauseFunc
+	endGrace    context.CancelFunc
+	workers     sync.WaitGroup
+	close       sync.Once
+	closeErr    error
+	onClose     func()
 
+	assembling            atomic.Int64 // bytes of incomplete split messages
 	reconnects, abandoned atomic.Uint64
 
+	// Only two locks are held across I/O, and never together: a checkpoint.Keeper's
+	// and that of deadLetters. Every other lock of the reader and its parts, mu
+	// included, comes after those, and none is taken while another of them is held.
 	mu      sync.Mutex
 	running bool
-	// wound is closed when the last run has saved and let go of its partitions.
-	wound   chan struct{}
+	// runDone is closed when the last run has saved and left its partitions.
+	runDone chan struct{}
 	lastErr error
-	// unsaved is a failure of the hand-over that Close brought about.
-	unsaved error
+	// handOverErr is a failure of the hand-over that Close brought about.
+	handOverErr error
 }
 
 // NewReader opens a reader on a stream that exists. Its start and end are fixed
@@ -86,15 +100,15 @@ func (c *Client) openReader(ctx context.Context, stream string, config ReaderCon
 	}
 	r := &Reader{
 		client: c, stream: stream, config: config, super: super, owner: rand.Text(),
-		log: c.log.With("role", "reader", "reader", config.Name), selects: config.selector(),
-		byStream: map[string]*partition{}, sidelines: newSidelines(c, stream), wound: make(chan struct{}),
+		log:      c.log.With("role", "reader", "reader", config.Name),
+		byStream: map[string]*dispatcher{}, deadLetters: newDeadLetters(c, stream), runDone: make(chan struct{}),
 	}
-	close(r.wound)
-	r.life, r.end = context.WithCancelCause(context.Background())
-	r.overdue, r.cutOff = context.WithCancel(context.Background())
+	close(r.runDone)
+	r.life, r.endLife = context.WithCancelCause(context.Background())
+	r.grace, r.endGrace = context.WithCancel(context.Background())
 	for _, name := range partitions {
-		p := newPartition(r, name)
-		r.partitions, r.byStream[name] = append(r.partitions, p), p
+		d := r.newDispatcher(name)
+		r.dispatchers, r.byStream[name] = append(r.dispatchers, d), d
 	}
 	if err := r.start(ctx); err != nil {
 		_ = r.closeWithin(0) // nothing was handled, so nothing is lost
@@ -113,31 +127,74 @@ func (c *Client) storeOrDefault(store offsets.Store) offsets.Store {
 	return store
 }
 
-func (r *Reader) start(ctx context.Context) (err error) {
-	if r.config.SingleActive {
-		r.group, err = openGroup(ctx, r)
-		return err
+// newDispatcher wires the parts for one partition.
+func (r *Reader) newDispatcher(stream string) *dispatcher {
+	config, log := &r.config, r.log.With("stream", stream)
+	d := &dispatcher{
+		config: config, hooks: &r.client.hooks, deadLetters: r.deadLetters, onError: r.noteError,
+		tally: Tally{Stream: stream, Reader: config.Name},
 	}
-	err = forEach(ctx, len(r.partitions), func(ctx context.Context, i int) error {
-		return attempt(ctx, func() error { return r.partitions[i].activate(ctx) })
-	})
-	if err == nil && r.commitsItself() {
-		for _, p := range r.partitions {
-			r.workers.Go(func() { p.keeper.saveOnTime(r.life) })
-		}
+	stages := partition.Config{
+		Cursor: cursor.Config{
+			Transport: r.client.transport,
+			Link: transport.SubscriptionConfig{
+				Stream: stream, Prefetch: config.Prefetch, BufferBytes: config.BufferBytes,
+				Filters: config.Filters, MatchUnfiltered: config.MatchUnfiltered, Owner: r.owner,
+			},
+			From: config.From.at, Until: config.Until.at, Selects: config.selector(),
+			SkipExpired: config.SkipExpired, Reconnector: r.reconnector(stream),
+		},
+		Split: split.Limits{MaxBytes: config.AssemblyBytes, Held: &r.assembling, Timeout: config.AbandonAfter, OnAbandoned: func(a split.Abandoned) {
+			r.abandoned.Add(1)
+			log.Warn("runnel: abandoned a split message", "offset", a.Offset, "received", a.Received, "size", a.Size, "reason", a.Reason)
+			if config.OnAbandoned != nil {
+				config.OnAbandoned(Abandoned(a))
+			}
+		}},
+		Store: config.Store, Name: config.Name,
+		Manual: config.ManualCommit, CommitEvery: config.CommitEvery, CommitInterval: config.CommitInterval,
+		Log: log, OnError: r.noteError,
 	}
-	return err
+	if d.hooks.Handled != nil {
+		stages.OnHandled = d.report
+	}
+	d.Partition = partition.New(stages)
+	return d
 }
 
-func (r *Reader) commitsItself() bool { return r.config.Name != "" && !r.config.ManualCommit }
+func (r *Reader) reconnector(stream string) retry.Reconnector {
+	return retry.Reconnector{Log: r.log.With("stream", stream), OnError: r.noteError, OnRestored: func() {
+		r.reconnects.Add(1)
+		if hook := r.client.hooks.Reconnected; hook != nil {
+			hook(Reconnect{Stream: stream, Name: r.config.Name})
+		}
+	}}
+}
 
-// fail stops the reader for good.
-func (r *Reader) fail(err error) {
+func (r *Reader) start(ctx context.Context) error {
+	if r.config.SingleActive {
+		return r.prepareGroup(ctx)
+	}
+	err := retryEach(ctx, len(r.dispatchers), func(ctx context.Context, i int) error { return r.dispatchers[i].Activate(ctx) })
+	if err != nil {
+		return err
+	}
+	for _, d := range r.dispatchers {
+		r.workers.Go(func() { r.failOn(during("read", d.Stream(), d.SaveOnTime(r.life))) })
+	}
+	return nil
+}
+
+// failOn stops the reader for good, if there is an error.
+func (r *Reader) failOn(err error) {
+	if err == nil {
+		return
+	}
 	if r.life.Err() == nil {
 		r.log.Error("runnel: the reader stopped", "stream", r.stream, "error", err)
 	}
 	r.noteError(err)
-	r.end(err)
+	r.endLife(err)
 }
 
 func (r *Reader) noteError(err error) {
@@ -146,11 +203,41 @@ func (r *Reader) noteError(err error) {
 	r.lastErr = err
 }
 
-func (r *Reader) noteReconnect(stream string) {
-	r.reconnects.Add(1)
-	if hook := r.client.hooks.Reconnected; hook != nil {
-		hook(Reconnect{Stream: stream, Name: r.config.Name})
+// Commit marks a delivered message, and all before it in its partition, as
+// handled, and saves the checkpoint.
+func (r *Reader) Commit(ctx context.Context, m *Message) error {
+	err := r.checkCommit(m)
+	if err == nil {
+		ctx, cancel := wake.Either(ctx, r.grace)
+		defer cancel()
+		err = r.byStream[m.Stream].Keeper().Commit(ctx, m.Offset)
 	}
+	return during("commit in", m.Stream, err)
+}
+
+// CommitWith is Commit for a store that can save inside the caller's own
+// transaction, which makes a projection exactly-once. The function save must
+// make the move and commit the transaction; sqlstore's SaveTx does the first.
+// It is called at most once, and its error is returned. Use it with
+// ManualCommit.
+func (r *Reader) CommitWith(ctx context.Context, m *Message, save func(context.Context, offsets.Move) error) error {
+	err := r.checkCommit(m)
+	if err == nil {
+		err = r.byStream[m.Stream].Keeper().CommitWith(ctx, m.Offset, save)
+	}
+	return during("commit in", m.Stream, err)
+}
+
+func (r *Reader) checkCommit(m *Message) error {
+	switch {
+	case r.config.Name == "":
+		return invalidConfig("a reader without a Name has no checkpoint")
+	case r.grace.Err() != nil:
+		return ErrClosed
+	case r.byStream[m.Stream] == nil:
+		return invalidConfig("this reader has not delivered offset %d", m.Offset)
+	}
+	return nil
 }
 
 // Close stops the reader, lets running handlers finish and saves the checkpoint,
@@ -174,36 +261,28 @@ func (r *Reader) closeWithin(limit time.Duration) error {
 
 func (r *Reader) shutDown(ctx context.Context, handlerTime time.Duration) error {
 	r.mu.Lock()
-	r.end(ErrClosed)
-	wound := r.wound
+	r.endLife(ErrClosed)
+	runDone := r.runDone
 	r.mu.Unlock()
 
-	var late error
 	handlers, cancel := context.WithTimeout(ctx, handlerTime)
 	defer cancel()
-	if !closedBy(handlers, wound) && !closed(wound) {
-		late = fmt.Errorf("a handler or hand-over was still running after %v: %w", handlerTime.Round(time.Millisecond), context.DeadlineExceeded)
+	late := wake.Await(handlers, runDone)
+	if late != nil {
+		late = fmt.Errorf("a handler or hand-over was still running after %v: %w", handlerTime.Round(time.Millisecond), late)
 	}
-	r.cutOff()
+	r.endGrace()
 
-	failures := make([]error, len(r.partitions))
-	_ = forEach(ctx, len(r.partitions), func(ctx context.Context, i int) error {
-		failures[i] = r.partitions[i].close(ctx)
+	fenced := errors.Is(context.Cause(r.life), ErrFenced)
+	failures := make([]error, len(r.dispatchers))
+	_ = wake.ForEach(ctx, len(r.dispatchers), func(ctx context.Context, i int) error {
+		failures[i] = r.dispatchers[i].Close(ctx, !fenced)
 		return nil // the other partitions are saved all the same
 	})
-	r.sidelines.close()
+	r.deadLetters.close()
 	// Only a store that ignores its context can hold the workers up.
-	awaitExit(&r.workers)
+	wake.AwaitExit(&r.workers)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return errors.Join(append(failures, late, r.unsaved)...)
-}
-
-func closed(done <-chan struct{}) bool {
-	select {
-	case <-done:
-		return true
-	default:
-		return false
-	}
+	return errors.Join(append(failures, late, r.handOverErr)...)
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/runnel/runnel/internal/cursor"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/transport"
 )
@@ -16,6 +17,7 @@ type ReaderConfig struct {
 	// it has no checkpoint.
 	From Position
 	// Until is End, an Offset or a time. By default the reader follows for ever.
+	// Set From as well: from Next until End there is nothing to read.
 	Until Position
 	// Partitions chooses some of a super stream's partitions, by name.
 	Partitions []string
@@ -83,6 +85,18 @@ type ReaderConfig struct {
 	OnAbandoned func(Abandoned)
 }
 
+// Abandoned describes a split message that a reader gave up on, as when its
+// producer died part of the way through.
+type Abandoned struct {
+	Stream string
+	// Offset is that of the first part or, if that was not found, of the last.
+	Offset uint64
+	Key    string
+	// Received is how many bytes of Size had come.
+	Received, Size int
+	Reason         string
+}
+
 const maxFilters = 256
 
 func (c ReaderConfig) withDefaults(super bool) (ReaderConfig, error) {
@@ -101,9 +115,9 @@ func (c ReaderConfig) validate() error {
 	case min(c.CommitEvery, c.Retries, c.Prefetch, c.BufferBytes) < 0 || c.AssemblyBytes < 0 ||
 		min(c.CommitInterval, c.RetryDelay, c.AbandonAfter) < 0:
 		return invalidConfig("a reader's counts, sizes and times must not be negative")
-	case !slices.Contains([]positionKind{unset, atEnd, atOffset, atTime}, c.Until.kind):
+	case !slices.Contains([]cursor.Kind{cursor.Unset, cursor.AtEnd, cursor.AtOffset, cursor.AtTime}, c.Until.at.Kind):
 		return invalidConfig("Until must be End, an Offset or a time, not %v", c.Until)
-	case c.Until.kind == atTime && c.Until.time.After(time.Now()):
+	case c.Until.at.Kind == cursor.AtTime && c.Until.at.Time.After(time.Now()):
 		return invalidConfig("Until is %v, which lies in the future", c.Until)
 	case c.Name == "" && (c.Store != nil || c.ManualCommit || c.SingleActive):
 		return invalidConfig("Store, ManualCommit and SingleActive need a Name")

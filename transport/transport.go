@@ -9,9 +9,9 @@
 // soon after that context ends, whatever the peer does, with an error that
 // wraps the context's.
 //
-// Package streams finds [OffsetTracker], [SequenceTracker] and [Elector] by type
-// assertion, and its guarantees depend on them. A wrapper around a backend must
-// have exactly those that the backend has, which embedding does not give it.
+// What only some protocols can do is an optional interface: [OffsetTracker],
+// [SequenceTracker] and [Elector]. A Transport that wraps another keeps them by
+// being a [Wrapper].
 package transport
 
 import "context"

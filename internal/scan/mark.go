@@ -17,6 +17,9 @@ type Mark struct {
 	Fingerprint uint64
 }
 
+// Span is the offsets of the first and the last part of a split message.
+type Span struct{ First, Last uint64 }
+
 // AnyMessage is the fingerprint of a message whose content is not known, or not
 // the same over both protocols.
 const AnyMessage = 1
@@ -58,11 +61,11 @@ func AtEnd(end transport.End) Mark {
 }
 
 const (
-	// lookAgain is how long a marked message may take before the end is checked.
-	lookAgain = 200 * time.Millisecond
-	// settling is how long an end that is not exact must fall short of a mark. By
-	// then the leader's own count has had its say.
-	settling = 6 * time.Second
+	// markWait is how long a marked message may take before the end is checked.
+	markWait = 200 * time.Millisecond
+	// countRefresh is how long an end that is not exact must fall short of a mark.
+	// The broker refreshes the leader's count every five seconds.
+	countRefresh = 6 * time.Second
 )
 
 // Recreated reports whether the stream is not the one that a mark was made in:
@@ -72,7 +75,7 @@ func Recreated(ctx context.Context, t transport.Transport, stream string, mark M
 	if mark.Fingerprint == 0 || mark.Next == 0 {
 		return false, nil
 	}
-	for began, wait, verdict := time.Now(), lookAgain, false; ; wait += wait / 2 {
+	for began, wait, lastTry := time.Now(), markWait, false; ; wait += wait / 2 {
 		found, err := markAt(ctx, t, stream, mark.Next-1, wait)
 		if err != nil {
 			return false, err
@@ -80,10 +83,10 @@ func Recreated(ctx context.Context, t transport.Transport, stream string, mark M
 		if found.Next != 0 {
 			return found.Next == mark.Next && found != mark && min(found.Fingerprint, mark.Fingerprint) != AnyMessage, nil
 		}
-		if verdict {
+		if lastTry {
 			return true, nil
 		}
-		settled := time.Since(began) >= settling
+		settled := time.Since(began) >= countRefresh
 		end, err := t.End(ctx, stream)
 		switch {
 		case err != nil:
@@ -99,7 +102,7 @@ func Recreated(ctx context.Context, t transport.Transport, stream string, mark M
 			if err := checkLeader(ctx, t, stream, end, mark); err != nil {
 				return false, err
 			}
-			wait, verdict = lookAgain, true // unless the message has come meanwhile
+			wait, lastTry = markWait, true // unless the message has come meanwhile
 		}
 	}
 }

@@ -44,11 +44,13 @@ func forward(ctx context.Context, t transport.Transport, stream string, from uin
 func follow(ctx context.Context, link transport.Subscription, quiet time.Duration, visit func(*transport.Message) bool) (done bool, err error) {
 	for delivery := (transport.Delivery{Reuse: true}); ; {
 		soon, cancel := context.WithTimeout(ctx, quiet)
-		if err = link.Next(soon, &delivery); err != nil && soon.Err() != nil {
-			cancel()
+		err = link.Next(soon, &delivery)
+		timedOut := soon.Err() != nil
+		cancel()
+		if err != nil && timedOut {
 			return false, ctx.Err()
 		}
-		if cancel(); err != nil {
+		if err != nil {
 			return false, err
 		}
 		for i := range delivery.Messages {

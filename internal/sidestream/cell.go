@@ -22,8 +22,8 @@ const (
 	// 15 kB. So a segment must be much larger than that, and several must fit.
 	segmentBytes = 50_000
 	maxBytes     = 4 * segmentBytes
-	// probePatience ends the search for a probe that retention has removed.
-	probePatience = 20 * time.Second
+	// probeTimeout ends the search for a probe that retention has removed.
+	probeTimeout = 20 * time.Second
 )
 
 // Cell is safe for concurrent use. It does not retry.
@@ -99,7 +99,7 @@ func (c *Cell) readToProbe(ctx context.Context, known *newest, from uint64) erro
 	if err := c.append(ctx, record{Probe: id, Origin: known.origin, Value: known.value}); err != nil {
 		return err
 	}
-	search, cancel := context.WithTimeout(ctx, probePatience)
+	search, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	var bad error
 	err := scan.Forward(search, c.transport, c.stream, from, func(m *transport.Message) bool {

@@ -81,3 +81,18 @@ func Either(ctx, other context.Context) (context.Context, context.CancelFunc) {
 		cancel(nil)
 	}
 }
+
+// Await waits for done to be closed, or returns the error of ctx if it is still
+// open when that ends.
+func Await(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-done:
+		return nil
+	default:
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,166 @@
+// Package checkpoint follows how far a partition's messages are handled, and
+// saves that in a store.
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/internal/scan"
+	"github.com/runnel/runnel/internal/wake"
+	"github.com/runnel/runnel/offsets"
+	"github.com/runnel/runnel/transport"
+)
+
+var errInactive = fmt.Errorf("%w: this reader no longer holds the partition", offsets.ErrFenced)
+
+// Keeper saves one Progress under one key. It is safe for concurrent use.
+type Keeper struct {
+	store    offsets.Store
+	key      offsets.Key
+	progress *Progress
+	// manual keeps handled messages out of a checkpoint until they are committed.
+	manual bool
+
+	// lock is held across calls of the store, and is taken before the Progress's.
+	lock wake.Lock
+	// stored is what the store holds, or nil. A save that failed may have landed
+	// all the same, so it is repeated before any other.
+	stored, inDoubt *offsets.Checkpoint
+}
+
+// NewKeeper returns a keeper that needs Load before it saves.
+func NewKeeper(store offsets.Store, key offsets.Key, progress *Progress, manual bool) *Keeper {
+	return &Keeper{store: store, key: key, progress: progress, manual: manual, lock: wake.NewLock()}
+}
+
+// Load returns the stored checkpoint or nil, and whether it is the one that this
+// keeper last saw there.
+func (k *Keeper) Load(ctx context.Context) (checkpoint *offsets.Checkpoint, unchanged bool, err error) {
+	if err := k.lock.Acquire(ctx); err != nil {
+		return nil, false, err
+	}
+	defer k.lock.Release()
+	loaded, err := k.store.Load(ctx, k.key)
+	switch {
+	case errors.Is(err, offsets.ErrNoCheckpoint):
+	case err != nil:
+		return nil, false, storeError("load", err)
+	default:
+		checkpoint = &loaded
+		unchanged = k.stored != nil && *k.stored == loaded || k.inDoubt != nil && *k.inDoubt == loaded
+	}
+	k.stored, k.inDoubt = checkpoint, nil
+	return checkpoint, unchanged, nil
+}
+
+func storeError(operation string, err error) error {
+	if errors.Is(err, transport.ErrAccessDenied) {
+		return fmt.Errorf("%s the checkpoint: %w; grant that, or set ReaderConfig.Store to the broker's tracking "+
+			"(offsets.NewServer), a file, Redis or SQL", operation, err)
+	}
+	return fmt.Errorf("%s the checkpoint: %w", operation, err)
+}
+
+// SaveStart saves the start of a reader that has no checkpoint.
+func (k *Keeper) SaveStart(ctx context.Context, start offsets.Checkpoint) error {
+	return k.locked(ctx, func() error { return k.write(ctx, start) })
+}
+
+// Save stores all that is handled, if that changes anything. It tries once.
+func (k *Keeper) Save(ctx context.Context) error { return k.save(ctx, scan.Mark{}) }
+
+// save stores a place no earlier than mark.
+func (k *Keeper) save(ctx context.Context, mark scan.Mark) error {
+	return k.locked(ctx, func() error {
+		if !k.progress.State().Active {
+			return errInactive
+		}
+		checkpoint := k.progress.checkpoint(mark, !k.manual)
+		if k.stored != nil && *k.stored == checkpoint {
+			return nil
+		}
+		err := k.write(ctx, checkpoint)
+		if err == nil {
+			k.progress.saved(checkpoint)
+		}
+		return err
+	})
+}
+
+// Commit stores the place after a delivered message, riding out passing failures.
+func (k *Keeper) Commit(ctx context.Context, offset uint64) error {
+	mark, err := k.progress.markAfter(offset)
+	if err != nil {
+		return err
+	}
+	return retry.Call(ctx, func() error { return k.save(ctx, mark) })
+}
+
+// CommitWith leaves the storing of the place after a delivered message to store.
+func (k *Keeper) CommitWith(ctx context.Context, offset uint64, store func(context.Context, offsets.Move) error) error {
+	mark, err := k.progress.markAfter(offset)
+	if err != nil {
+		return err
+	}
+	return k.locked(ctx, func() error {
+		if !k.progress.State().Active {
+			return errInactive
+		}
+		if mark.Next <= Mark(*k.stored).Next {
+			return fmt.Errorf("%w: it has already passed offset %d", offsets.ErrFenced, offset)
+		}
+		from, to := *k.stored, k.progress.checkpoint(mark, false)
+		if err := store(ctx, offsets.Move{Key: k.key, From: &from, To: to}); err != nil {
+			return err
+		}
+		k.stored = &to
+		k.progress.saved(to)
+		return nil
+	})
+}
+
+func (k *Keeper) locked(ctx context.Context, work func() error) error {
+	if err := k.lock.Acquire(ctx); err != nil {
+		return err
+	}
+	defer k.lock.Release()
+	if _, swaps := k.store.(offsets.Swapper); swaps && k.inDoubt != nil {
+		if err := k.write(ctx, *k.inDoubt); err != nil {
+			return err
+		}
+	}
+	return work()
+}
+
+func (k *Keeper) write(ctx context.Context, checkpoint offsets.Checkpoint) (err error) {
+	if swapper, ok := k.store.(offsets.Swapper); ok {
+		err = swapper.Swap(ctx, offsets.Move{Key: k.key, From: k.stored, To: checkpoint})
+	} else {
+		err = k.store.Save(ctx, k.key, checkpoint)
+	}
+	if err != nil {
+		k.inDoubt = &checkpoint
+		return storeError("save", err)
+	}
+	k.stored, k.inDoubt = &checkpoint, nil
+	return nil
+}
+
+// Peek loads a checkpoint without writing to the store.
+func Peek(ctx context.Context, store offsets.Store, key offsets.Key) (offsets.Checkpoint, error) {
+	if peeker, ok := store.(offsets.Peeker); ok {
+		return peeker.Peek(ctx, key)
+	}
+	return store.Load(ctx, key)
+}
+
+// Release frees what a store, which may be nil, holds for a key.
+func Release(ctx context.Context, store offsets.Store, key offsets.Key) error {
+	if releaser, ok := store.(offsets.Releaser); ok {
+		return releaser.Release(ctx, key)
+	}
+	return nil
+}

@@ -1,0 +1,82 @@
+package cursor
+
+import (
+	"context"
+	"time"
+
+	"github.com/runnel/runnel/internal/wake"
+	"github.com/runnel/runnel/transport"
+)
+
+const (
+	// A quiet link is checked soon, and then more rarely, as each check reads a
+	// chunk. With a filter, the checks are what moves the position.
+	firstCheck           = 2 * time.Second
+	longestCheck         = 30 * time.Second
+	longestFilteredCheck = 10 * time.Second
+	// transitTime is how long a stored message may be on its way.
+	transitTime = 250 * time.Millisecond
+)
+
+// Watch runs beside Fetch until ctx ends, and replaces a link that stays quiet
+// although the stream goes on. There are two reasons for that. The broker's filter
+// may be skipping chunks, and then the position must move past them. Or the broker
+// has lost the link's wake-up, as it can when a read collides with a new or
+// removed segment.
+func (c *Cursor) Watch(ctx context.Context) {
+	longest := longestCheck
+	if c.filtered() {
+		longest = longestFilteredCheck
+	}
+	for pause := firstCheck; ctx.Err() == nil; {
+		waitsAt := c.waitsAt.Load()
+		stillWaits := func() bool { return waitsAt != 0 && c.waitsAt.Load() == waitsAt }
+		select {
+		case <-time.After(pause):
+		case <-c.check:
+			waitsAt = c.waitsAt.Load()
+		case <-ctx.Done():
+		}
+		if !stillWaits() {
+			pause = firstCheck
+			continue
+		}
+		end, err := c.config.Transport.End(ctx, c.config.Link.Stream)
+		behind := err == nil && end.Next >= waitsAt
+		if behind {
+			behind = wake.Sleep(ctx, transitTime) == nil && stillWaits() && c.currentLink() != nil
+		}
+		if behind {
+			c.resubscribe(end)
+			pause = 2 * min(pause, time.Hour) // a large chunk on a slow network must get through
+		} else {
+			pause = max(min(2*pause, longest), pause)
+		}
+	}
+}
+
+// CheckNow asks Watch to move a filtered cursor past what the broker has skipped.
+// Once is enough for each place where it rests, so a caller that polls passes in
+// the result of its previous call.
+func (c *Cursor) CheckNow(previous uint64) uint64 {
+	at := c.waitsAt.Load()
+	if c.filtered() && at != previous {
+		c.check.Notify()
+	}
+	return at
+}
+
+func (c *Cursor) resubscribe(end transport.End) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closeLink()
+	c.seenEnd = &end
+}
+
+func (c *Cursor) takeSeenEnd() *transport.End {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	end := c.seenEnd
+	c.seenEnd = nil
+	return end
+}

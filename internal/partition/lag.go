@@ -1,0 +1,88 @@
+package partition
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/runnel/runnel/internal/checkpoint"
+	"github.com/runnel/runnel/internal/wake"
+	"github.com/runnel/runnel/offsets"
+	"github.com/runnel/runnel/transport"
+)
+
+const (
+	// endMaxAge keeps frequent calls of Stats from loading the broker.
+	endMaxAge = time.Second
+	// AwaitPosition polls its own progress often, and the store more rarely.
+	longestProgressPoll = 50 * time.Millisecond
+	storePoll           = 250 * time.Millisecond
+)
+
+// Stats is a partition's state. Package streams documents the fields.
+type Stats struct {
+	Stream   string
+	Active   bool
+	Position uint64
+	InFlight int
+	Lag      uint64
+}
+
+type cachedEnd struct {
+	next    atomic.Uint64
+	askedAt atomic.Pointer[time.Time]
+}
+
+// Stats asks the broker for the stream's end, unless it has lately.
+func (p *Partition) Stats(ctx context.Context) Stats {
+	if p.progress.State().Active {
+		p.refreshEnd(ctx)
+	}
+	s := p.progress.State()
+	if !s.Active {
+		return Stats{Stream: p.Stream()}
+	}
+	lag := max(p.end.next.Load(), s.Fetched, s.Position) - s.Position
+	return Stats{Stream: p.Stream(), Active: true, Position: s.Position, InFlight: s.InFlight, Lag: lag}
+}
+
+func (p *Partition) refreshEnd(ctx context.Context) {
+	asked := p.end.askedAt.Load()
+	due := (asked == nil || time.Since(*asked) >= endMaxAge) && p.end.askedAt.CompareAndSwap(asked, new(time.Now()))
+	if !due {
+		return
+	}
+	if end, err := p.config.Cursor.Transport.End(ctx, p.Stream()); err == nil {
+		p.end.next.Store(end.Next)
+	}
+}
+
+// AwaitPosition returns once everything below end is handled: here or, while this
+// reader stands by, by its group. It polls, which keeps the path of each message
+// free of signals.
+func (p *Partition) AwaitPosition(ctx context.Context, end uint64) error {
+	var checked uint64
+	for pause := time.Millisecond; end > 0; pause = min(2*pause, longestProgressPoll) {
+		s := p.progress.State()
+		if s.Finished || s.Active && s.Position >= end {
+			break
+		}
+		if s.Active {
+			checked = p.cursor.CheckNow(checked)
+		} else if p.keeper != nil {
+			stored, err := checkpoint.Peek(ctx, p.config.Store, p.key)
+			if err == nil && checkpoint.Mark(stored).Next >= end {
+				break
+			}
+			if err != nil && !errors.Is(err, offsets.ErrNoCheckpoint) && !errors.Is(err, transport.ErrUnavailable) {
+				return err
+			}
+			pause = storePoll
+		}
+		if err := wake.Sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,207 @@
+// Package partition is a reader's work in one stream or partition. Each message
+// passes its stages once, in this order:
+//
+//	cursor → filter → join parts → pending, until handled → progress → checkpoint
+package partition
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/runnel/runnel/internal/checkpoint"
+	"github.com/runnel/runnel/internal/cursor"
+	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/internal/scan"
+	"github.com/runnel/runnel/internal/split"
+	"github.com/runnel/runnel/offsets"
+	"github.com/runnel/runnel/transport"
+)
+
+// Config describes the stages.
+type Config struct {
+	Cursor cursor.Config
+	Split  split.Limits
+
+	// Store keeps the checkpoint of Name, and is nil if there is none.
+	Store offsets.Store
+	Name  string
+	// Manual saves only on a commit. Otherwise a save is due after CommitEvery
+	// messages, and each CommitInterval.
+	Manual         bool
+	CommitEvery    int
+	CommitInterval time.Duration
+
+	Log *slog.Logger
+	// OnError sees the failures to save that will be tried again.
+	OnError func(error)
+	// OnHandled, if set, is told now and then how many more messages are handled.
+	OnHandled func(int)
+}
+
+// Partition belongs to one goroutine at a time, which calls the handler. Others may
+// call Stream, Keeper, Save, SaveOnTime, Stats, AwaitPosition and Close.
+type Partition struct {
+	config    Config
+	key       offsets.Key
+	cursor    *cursor.Cursor
+	assembler split.Assembler
+	progress  checkpoint.Progress
+	keeper    *checkpoint.Keeper // nil without a store
+	end       cachedEnd
+
+	placed  bool                // the cursor has a start
+	passed  uint64              // messages below it were handled in an earlier run
+	fetched []transport.Message // taken from the cursor, and not yet selected
+	pending []transport.Message
+	marks   []scan.Mark // scratch
+
+	// Messages handled since the last save by count, and the last OnHandled.
+	unsaved, unreported int
+	reportedAt          time.Time
+}
+
+// New returns a partition that needs Activate before it is read.
+func New(config Config) *Partition {
+	p := &Partition{
+		config: config, key: offsets.Key{Stream: config.Cursor.Link.Stream, Reader: config.Name},
+		cursor: cursor.New(config.Cursor), assembler: split.Assembler{Limits: config.Split},
+	}
+	if config.Store != nil {
+		p.keeper = checkpoint.NewKeeper(config.Store, p.key, &p.progress, config.Manual)
+	}
+	return p
+}
+
+// Stream returns the name of the stream or partition.
+func (p *Partition) Stream() string { return p.key.Stream }
+
+// Keeper returns the keeper of the checkpoint, or nil if there is no store.
+func (p *Partition) Keeper() *checkpoint.Keeper { return p.keeper }
+
+func (p *Partition) savesItself() bool { return p.keeper != nil && !p.config.Manual }
+
+// Activate loads the checkpoint, fixes the start and the stop, and subscribes.
+func (p *Partition) Activate(ctx context.Context) (err error) {
+	var (
+		stored    *offsets.Checkpoint
+		unchanged bool
+	)
+	if p.keeper != nil {
+		if stored, unchanged, err = p.keeper.Load(ctx); err != nil {
+			return err
+		}
+	}
+	// If nobody else has been here since, what this reader knows is more recent.
+	if !unchanged || !p.placed || p.config.Manual {
+		err = p.place(ctx, stored)
+		p.placed = err == nil
+	}
+	p.progress.SetActive(err == nil)
+	return err
+}
+
+func (p *Partition) place(ctx context.Context, stored *offsets.Checkpoint) error {
+	start, err := p.cursor.Place(ctx, stored)
+	if err == nil && stored == nil && p.keeper != nil {
+		err = p.keeper.SaveStart(ctx, start)
+	}
+	if err != nil {
+		return err
+	}
+	if stored == nil && p.cursor.AtStop() && p.config.Cursor.From.Kind == cursor.Unset {
+		p.config.Log.Warn("runnel: the reader has nothing to read, since it has an Until, and From is Next by default; " +
+			"set From to streams.First() to read what the stream holds")
+	}
+	p.assembler.Reset()
+	p.progress.Reset(start, p.cursor.AtStop())
+	p.fetched, p.pending, p.passed, p.unsaved = nil, nil, start.Passed, 0
+	return p.cursor.Connect(ctx)
+}
+
+// Consume repeats step until it fails or ctx ends, and returns the error of the
+// step or of a save. A step handles some of the pending messages.
+func (p *Partition) Consume(ctx context.Context, step func() error) error {
+	defer p.report()
+	var watchdog sync.WaitGroup
+	defer watchdog.Wait()
+	watching, cancel := context.WithCancel(ctx)
+	defer cancel()
+	watchdog.Go(func() { p.cursor.Watch(watching) })
+
+	for ctx.Err() == nil {
+		if err := step(); err != nil {
+			return err
+		}
+		p.report()
+		if p.savesItself() && p.unsaved >= p.config.CommitEvery {
+			if err := retry.Forever(ctx, func() error { return p.Save(ctx) }); err != nil {
+				return err
+			}
+			p.unsaved = 0
+		}
+	}
+	return nil
+}
+
+// Save tries once to store all that is handled, unless that is left to commits.
+func (p *Partition) Save(ctx context.Context) error {
+	if !p.savesItself() {
+		return nil
+	}
+	return p.keeper.Save(ctx)
+}
+
+// SaveOnTime runs until ctx ends or a save fails for good. Its clock is its own, so
+// no pattern of traffic can put a save off.
+func (p *Partition) SaveOnTime(ctx context.Context) error {
+	if !p.savesItself() {
+		return nil
+	}
+	ticker := time.NewTicker(p.config.CommitInterval)
+	defer ticker.Stop()
+	for failing := false; ; {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return nil
+		}
+		err := p.keeper.Save(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, transport.ErrUnavailable):
+			p.config.OnError(err)
+			if !failing {
+				p.config.Log.Warn("runnel: cannot save the checkpoint for now", "error", err)
+			}
+		case err != nil:
+			return err
+		}
+		failing = err != nil
+	}
+}
+
+// Deactivate frees what a standby has no use for. With keepPlace it keeps its
+// place, which may be ahead of the checkpoint, for the next Activate.
+func (p *Partition) Deactivate(ctx context.Context, keepPlace bool) error {
+	p.cursor.Disconnect()
+	p.progress.SetActive(false)
+	if !keepPlace {
+		p.assembler.Reset()
+		p.pending, p.placed = nil, false
+	}
+	return checkpoint.Release(ctx, p.config.Store, p.key)
+}
+
+// Close ends the link and, with save, stores the checkpoint of an active partition.
+func (p *Partition) Close(ctx context.Context, save bool) (err error) {
+	p.cursor.Close()
+	if save && p.progress.State().Active {
+		err = retry.Forever(ctx, func() error { return p.Save(ctx) })
+	}
+	p.progress.SetActive(false)
+	return errors.Join(err, checkpoint.Release(ctx, p.config.Store, p.key))
+}

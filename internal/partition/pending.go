@@ -1,0 +1,162 @@
+package partition
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/runnel/runnel/internal/cursor"
+	"github.com/runnel/runnel/internal/scan"
+	"github.com/runnel/runnel/transport"
+)
+
+const (
+	// idleStep is how often an idle partition attends to its incomplete messages.
+	idleStep = 250 * time.Millisecond
+	// reportInterval keeps OnHandled current when a run of messages is slow.
+	reportInterval = 100 * time.Millisecond
+)
+
+// Pending returns the messages that are fetched and not yet handled.
+func (p *Partition) Pending() []transport.Message { return p.pending[p.progress.Handled():] }
+
+// Await returns once messages are pending, or cursor.ErrAtStop at the stop. With
+// reuse it may overwrite those that are handled.
+func (p *Partition) Await(ctx context.Context, reuse bool) error {
+	p.progress.SkipCommitted()
+	for len(p.Pending()) == 0 {
+		if err := p.fill(ctx, reuse); err != nil {
+			if errors.Is(err, cursor.ErrAtStop) {
+				p.progress.Finish()
+			}
+			return err
+		}
+	}
+	return nil
+}
+
+// AwaitBatch is Await for a batch, which it returns. After its first message it
+// waits up to maxWait for either limit to be reached.
+func (p *Partition) AwaitBatch(ctx context.Context, maxMessages, maxBytes int, maxWait time.Duration) ([]*transport.Message, error) {
+	if err := p.Await(ctx, false); err != nil {
+		return nil, err
+	}
+	waiting, cancel := context.WithTimeout(ctx, maxWait)
+	defer cancel()
+	size, bytes := 0, 0
+	// An error of fill that is final comes again after this batch.
+	for err := error(nil); err == nil && size < maxMessages && bytes < maxBytes; {
+		if pending := p.Pending(); size < len(pending) {
+			size, bytes = size+1, bytes+len(pending[size].Body)
+		} else if err = waiting.Err(); err == nil {
+			err = p.fill(waiting, false)
+		}
+	}
+	batch, pending := make([]*transport.Message, size), p.Pending()
+	for i := range batch {
+		batch[i] = &pending[i]
+	}
+	return batch, ctx.Err()
+}
+
+// fill fetches once, which may add nothing to what is pending.
+func (p *Partition) fill(ctx context.Context, reuse bool) error {
+	if p.fetched == nil {
+		if err := p.fetch(ctx, reuse); err != nil {
+			return err
+		}
+	}
+	selects := p.config.Cursor.Selects
+	err := p.assembler.Backfill(ctx, p.config.Cursor.Transport, p.fetched, func(m *transport.Message) bool {
+		return m.Offset >= p.passed && (selects == nil || selects(m))
+	})
+	if err != nil {
+		return err
+	}
+	selected := p.selectFetched()
+	if rest := p.Pending(); len(rest) > 0 {
+		selected = append(rest, selected...)
+	}
+	p.fetched, p.pending = nil, selected
+	spans := p.assembler.TakeSpans()
+	if p.keeper == nil { // only a save would ever drop them
+		spans = nil
+	}
+	p.progress.Extend(p.marks, p.cursor.Last(), p.assembler.Oldest(p.cursor.Next()), spans)
+	return nil
+}
+
+func (p *Partition) fetch(ctx context.Context, reuse bool) (err error) {
+	if !p.assembler.Waiting() {
+		p.fetched, err = p.cursor.Fetch(ctx, reuse, 0)
+		return err
+	}
+	began := time.Now()
+	if p.fetched, err = p.cursor.Fetch(ctx, reuse, idleStep); err == nil {
+		p.assembler.Idle(min(time.Since(began), idleStep))
+	}
+	return err
+}
+
+// selectFetched keeps the messages to deliver, in place, and notes their marks.
+func (p *Partition) selectFetched() []transport.Message {
+	fetched, selects, named := p.fetched, p.config.Cursor.Selects, p.keeper != nil
+	marks := p.marks[:0]
+	for i := range fetched {
+		m := &fetched[i]
+		if selects != nil && !selects(m) {
+			continue
+		}
+		mark := scan.Mark{Next: m.Offset + 1}
+		if named {
+			mark.Fingerprint = scan.Fingerprint(m)
+		}
+		whole := m.Headers == nil || p.assembler.Add(m)
+		if !whole || m.Offset < p.passed {
+			continue
+		}
+		if kept := len(marks); kept != i {
+			fetched[kept] = *m
+		}
+		marks = append(marks, mark)
+	}
+	p.marks = marks
+	return fetched[:len(marks)]
+}
+
+// Each offers the pending messages one by one, until a save is due or ctx ends. It
+// returns false if handle refused one, which stays pending.
+func (p *Partition) Each(ctx context.Context, handle func(*transport.Message) bool) bool {
+	messages, reports := p.Pending(), p.config.OnHandled != nil
+	if p.savesItself() {
+		messages = messages[:min(len(messages), max(p.config.CommitEvery-p.unsaved, 0))]
+	}
+	for i := range messages {
+		if ctx.Err() != nil {
+			break
+		}
+		if !handle(&messages[i]) {
+			return false
+		}
+		p.Advance(1)
+		if reports && time.Since(p.reportedAt) > reportInterval {
+			p.report()
+		}
+	}
+	return true
+}
+
+// Advance marks the next n pending messages as handled.
+func (p *Partition) Advance(n int) {
+	p.progress.Advance(n)
+	p.unsaved += n
+	p.unreported += n
+}
+
+func (p *Partition) report() {
+	if p.config.OnHandled != nil && p.unreported > 0 {
+		p.config.OnHandled(p.unreported)
+		p.reportedAt = time.Now()
+	}
+	p.unreported = 0
+}

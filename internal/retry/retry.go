@@ -1,0 +1,69 @@
+// Package retry decides which failures to try again, and how soon. Backends and
+// stores never retry, so every such decision is made here.
+package retry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/runnel/runnel/internal/wake"
+	"github.com/runnel/runnel/transport"
+)
+
+const (
+	// The first pause is short, as most breaks are one lost connection. The
+	// longest keeps a broker that is down from being flooded.
+	firstPause   = 10 * time.Millisecond
+	longestPause = 2 * time.Second
+	// callLimit outlasts an election, and the restart of a node.
+	callLimit = 30 * time.Second
+	// Rechecks is how many more times an error that may be false must occur
+	// before it is believed.
+	Rechecks = 3
+)
+
+// Backoff paces tries: the first at once, then with growing, jittered pauses.
+type Backoff struct {
+	pause time.Duration
+}
+
+// Wait sleeps until the next try, or returns the error of ctx.
+func (b *Backoff) Wait(ctx context.Context) error {
+	pause := b.pause
+	b.pause = min(max(2*pause, firstPause), longestPause)
+	return wake.Sleep(ctx, pause/2+rand.N(pause/2+1))
+}
+
+// Call runs call again while it fails with ErrUnavailable, for up to 30 seconds.
+func Call(ctx context.Context, call func() error) error { return within(ctx, callLimit, call) }
+
+// Forever is Call without the time limit.
+func Forever(ctx context.Context, call func() error) error { return within(ctx, math.MaxInt64, call) }
+
+func within(ctx context.Context, limit time.Duration, call func() error) error {
+	err := WhileUnreadable(call)
+	for pace, since := (Backoff{}), time.Now(); errors.Is(err, transport.ErrUnavailable) && time.Since(since) < limit; {
+		passing := err
+		if err = pace.Wait(ctx); err == nil {
+			err = WhileUnreadable(call)
+		}
+		if err != nil && ctx.Err() != nil {
+			return fmt.Errorf("%w, after: %w", ctx.Err(), passing)
+		}
+	}
+	return err
+}
+
+// WhileUnreadable tries a few more times after ErrUnreadable, since the data of
+// another link on the same connection may have been the cause.
+func WhileUnreadable(call func() error) error {
+	err := call()
+	for i := 0; i < Rechecks && errors.Is(err, transport.ErrUnreadable); i++ {
+		err = call()
+	}
+	return err
+}

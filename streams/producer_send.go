@@ -1,0 +1,192 @@
+package streams
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/twmb/murmur3"
+
+	"github.com/runnel/runnel/internal/split"
+)
+
+// Send copies a message and queues it. It blocks only while the buffer is full.
+// An error means that the message is not queued.
+func (p *Producer) Send(ctx context.Context, m Message) error {
+	if p.client.hooks.Send != nil {
+		return p.submit(ctx, []Message{m}, false)
+	}
+	if err := p.validate(&m); err != nil {
+		return during("publish to", p.stream, err)
+	}
+	p.mu.Lock()
+	err := p.awaitRoom(ctx)
+	if err == nil {
+		err = p.checkSequence(m.Sequence, p.sequence)
+	}
+	if err == nil {
+		p.enqueue(&m)
+	}
+	p.mu.Unlock()
+	return err
+}
+
+// Publish queues messages and waits until they are confirmed. It queues all or
+// none. If they were queued, its error is a *ProducerError.
+func (p *Producer) Publish(ctx context.Context, messages ...Message) error {
+	return p.submit(ctx, messages, true)
+}
+
+func (p *Producer) submit(ctx context.Context, messages []Message, wait bool) (err error) {
+	if hook := p.client.hooks.Send; hook != nil {
+		headers, done := hook(ctx, Sending{Stream: p.stream, Messages: len(messages)})
+		if done != nil {
+			defer func() { done(err) }()
+		}
+		messages = withHeaders(messages, headers)
+	}
+	for i := range messages {
+		if err := p.validate(&messages[i]); err != nil {
+			if len(messages) > 1 {
+				err = fmt.Errorf("the message at index %d: %w", i, err)
+			}
+			return during("publish to", p.stream, err)
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.awaitRoom(ctx); err != nil {
+		return err
+	}
+	previous := p.sequence
+	for i := range messages {
+		if err := p.checkSequence(messages[i].Sequence, previous); err != nil {
+			return err
+		}
+		previous = messages[i].Sequence
+	}
+	// Another partition's trouble must not hold this call up.
+	var used []*writer
+	for _, m := range messages {
+		w := p.enqueue(&m)
+		if wait && !w.chosen {
+			w.chosen, used = true, append(used, w)
+		}
+	}
+	for _, w := range used {
+		w.chosen = false
+	}
+	return p.awaitConfirms(ctx, used)
+}
+
+func withHeaders(messages []Message, extra map[string]string) []Message {
+	if len(extra) == 0 {
+		return messages
+	}
+	messages = slices.Clone(messages)
+	for i := range messages {
+		headers := make(map[string]any, len(extra)+len(messages[i].Headers))
+		for key, value := range extra {
+			headers[key] = value
+		}
+		maps.Copy(headers, messages[i].Headers)
+		messages[i].Headers = headers
+	}
+	return messages
+}
+
+func (p *Producer) validate(m *Message) error {
+	switch {
+	case p.stamp == "":
+	case p.config.Name == "" && m.Sequence != 0:
+		return &MessageError{Field: "Sequence", Reason: "is set, but with Deduplicate the producer numbers messages; give it a Name instead", Err: ErrInvalidMessage}
+	case p.config.Name != "" && p.super && m.Key == "":
+		return &MessageError{Field: "Key", Reason: "is empty, and a named producer needs it to pick the same partition after a restart", Err: ErrInvalidMessage}
+	}
+	if len(m.Body) > MaxBodyBytes {
+		return p.validateLarge(*m)
+	}
+	return m.Validate()
+}
+
+func (p *Producer) validateLarge(m Message) error {
+	limit, remedy := MaxSplitBodyBytes, ""
+	if !p.config.Split {
+		limit, remedy = MaxBodyBytes, " without ProducerConfig.Split"
+	}
+	if len(m.Body) > limit {
+		return &MessageError{Field: "Body", Reason: fmt.Sprintf("has %d bytes, and the limit is %d%s", len(m.Body), limit, remedy), Err: ErrTooLarge}
+	}
+	m.Body = nil
+	return m.Validate()
+}
+
+func (p *Producer) checkSequence(sequence, previous uint64) error {
+	if sequence > previous || p.config.Name == "" {
+		return nil
+	}
+	return during("publish to", p.stream,
+		&MessageError{Field: "Sequence", Reason: fmt.Sprintf("is %d, and must be above %d", sequence, previous), Err: ErrSequence})
+}
+
+// awaitRoom returns nil when a message may be queued. The lock is held.
+func (p *Producer) awaitRoom(ctx context.Context) error {
+	for {
+		err := ctx.Err()
+		switch {
+		case p.failure != nil:
+			return p.failure
+		case p.closing:
+			err = ErrClosed
+		case err != nil:
+		case p.buffered < p.config.BufferBytes:
+			return nil
+		default:
+			err = p.wait(ctx)
+		}
+		if err != nil {
+			return during("publish to", p.stream, err)
+		}
+	}
+}
+
+// enqueue stamps m and copies it into its writer. The lock is held.
+func (p *Producer) enqueue(m *Message) *writer {
+	w := p.route(m.Key)
+	m.Producer = p.stamp
+	if p.stamp != "" {
+		if p.config.Name == "" {
+			m.Sequence = p.sequence + 1
+		}
+		p.sequence = m.Sequence
+		if m.Sequence <= w.stored {
+			p.stats.Skipped++
+			return w
+		}
+		w.queued = m.Sequence
+	}
+	p.stats.Pending++
+	if len(m.Body) <= MaxBodyBytes {
+		w.add(m, true)
+		return w
+	}
+	for part, last := range split.Parts(*m) {
+		w.add(&part, last)
+	}
+	return w
+}
+
+// routingSeed makes a key go where RabbitMQ's other stream clients send it.
+const routingSeed = 104729
+
+func (p *Producer) route(key string) *writer {
+	switch {
+	case len(p.writers) == 1:
+		return p.writers[0]
+	case key == "":
+		p.rotation = (p.rotation + 1) % len(p.writers)
+		return p.writers[p.rotation]
+	}
+	return p.writers[murmur3.SeedStringSum32(routingSeed, key)%uint32(len(p.writers))]
+}
