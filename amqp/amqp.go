@@ -69,7 +69,8 @@ func (t *Transport) dialFrom(ctx context.Context, skip int) (c *conn, err error)
 	start := int(t.lastSeed.Load()) + skip
 	for i := range t.seeds {
 		seed := (start + i) % len(t.seeds)
-		if c, err = connect(ctx, t.seeds[seed]); err == nil && skip == 0 {
+		c, err = connect(ctx, t.seeds[seed])
+		if err == nil && skip == 0 {
 			t.lastSeed.Store(int64(seed))
 		}
 		if !errors.Is(err, transport.ErrUnreachable) {
@@ -117,7 +118,8 @@ func (t *Transport) toReplica(ctx context.Context, owner string, try func(*conn)
 			l.Release()
 			return l, err
 		}
-		if tried[l.Conn] = true; fresh {
+		tried[l.Conn] = true
+		if fresh {
 			l.Retire()
 		}
 		l.Release()

@@ -35,12 +35,12 @@ func (b *batch) Append(m transport.Message) bool {
 	b.bodies = append(b.bodies, m.Body...)
 	publishing.Body = b.bodies[len(b.bodies)-len(m.Body):]
 	b.entries = append(b.entries, entry{publishing, m.Sequence})
-	b.size += weigh(&m)
+	b.size += memorySize(&m)
 	return true
 }
 
-// weigh estimates the memory that a message holds.
-func weigh(m *transport.Message) int {
+// memorySize estimates the memory that a message holds.
+func memorySize(m *transport.Message) int {
 	size := messageOverhead + len(m.Body)
 	for key, value := range m.Headers {
 		text, _ := value.(string)

@@ -48,7 +48,7 @@ func (c *conn) open(ctx context.Context, prepare func(*channel) error) (*channel
 	err := c.background(func() {
 		ch, err := c.newChannel()
 		if err == nil {
-			if err = ch.explain(prepare(ch)); err != nil {
+			if err = ch.translate(prepare(ch)); err != nil {
 				ch.release()
 			}
 		}
@@ -86,7 +86,7 @@ func (c *conn) newChannel() (*channel, error) {
 		return nil, fmt.Errorf("%w: %w", transport.ErrUnavailable, err)
 	}
 	if err != nil {
-		return nil, c.broke(err)
+		return nil, c.closeCause(err)
 	}
 	closed := raw.NotifyClose(make(chan *amqp091.Error, 1))
 	return &channel{Channel: raw, conn: c, reason: sync.OnceValue(func() *amqp091.Error { return <-closed })}, nil

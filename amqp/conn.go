@@ -13,9 +13,6 @@ import (
 	"github.com/runnel/runnel/transport"
 )
 
-// grace is how long a write that was cancelled, or a goodbye, may still take.
-const grace = 100 * time.Millisecond
-
 // conn is one connection. The library's calls take no context, so they run on
 // goroutines of the connection, which end at the latest when its socket does.
 type conn struct {
@@ -67,13 +64,11 @@ func connect(ctx context.Context, e endpoint.Endpoint) (*conn, error) {
 	closed := c.amqp.NotifyClose(make(chan *amqp091.Error, 1))
 	blocked := c.amqp.NotifyBlocked(make(chan amqp091.Blocking, 1))
 	c.workers.Go(func() { c.watch(closed, blocked) })
-	if !login.Expires.IsZero() {
-		c.workers.Go(func() {
-			e.Renew(c.life, login, func(_ context.Context, fresh transport.Credentials) error {
-				return c.amqp.UpdateSecret(fresh.Password, "the token is about to expire")
-			})
+	c.workers.Go(func() {
+		e.Renew(c.life, login, func(_ context.Context, fresh transport.Credentials) error {
+			return c.amqp.UpdateSecret(fresh.Password, "the token is about to expire")
 		})
-	}
+	})
 	return c, nil
 }
 
@@ -105,12 +100,12 @@ func (c *conn) Err() error {
 	return context.Cause(c.life)
 }
 
-// Close says goodbye, which keeps a warning out of the broker's log.
+// Close does the closing handshake, which keeps a warning out of the broker's log.
 func (c *conn) Close() {
 	c.mu.Lock()
 	c.end(transport.ErrClosed)
 	c.mu.Unlock()
-	limit := time.AfterFunc(grace, func() { c.socket.abort(transport.ErrClosed) })
+	limit := time.AfterFunc(endpoint.WriteGrace, func() { c.socket.abort(transport.ErrClosed) })
 	c.amqp.Close()
 	limit.Stop()
 	c.socket.abort(transport.ErrClosed)
@@ -127,20 +122,4 @@ func (c *conn) background(work func()) error {
 		c.workers.Go(work)
 	}
 	return err
-}
-
-// interruptible runs a write on the caller's goroutine. Part of a frame cannot
-// be taken back, so one that is still stuck after ctx ends takes the connection
-// with it.
-func (c *conn) interruptible(ctx context.Context, write func() error) error {
-	written := make(chan struct{})
-	defer close(written)
-	defer context.AfterFunc(ctx, func() {
-		select {
-		case <-written:
-		case <-time.After(grace):
-			c.fail(c.endpoint.LostError(errors.New("a blocked write was given up")))
-		}
-	})()
-	return write()
 }

@@ -15,9 +15,9 @@ import (
 var (
 	errNoReplica = fmt.Errorf("%w: the stream has no running replica", transport.ErrUnavailable)
 	errCancelled = fmt.Errorf("%w: the broker cancelled the consumer", transport.ErrUnavailable)
-	// errCrashed marks a connection that ended over something it carried. On a
+	// errProtocol marks a connection that ended over something it carried. On a
 	// reading connection that is a message which does not fit the protocol.
-	errCrashed = errors.New("protocol failure")
+	errProtocol = errors.New("protocol failure")
 )
 
 func (c *conn) handshakeError(ctx context.Context, err error, login transport.Credentials) error {
@@ -46,7 +46,7 @@ func (c *conn) closeError(reason *amqp091.Error) error {
 	switch {
 	case reason != nil && reason.Server && reason.Code == amqp091.InternalError,
 		reason != nil && !reason.Server && socketErr == nil:
-		return c.endpoint.LostError(fmt.Errorf("%w: %.200s", errCrashed, reason.Reason))
+		return c.endpoint.LostError(fmt.Errorf("%w: %.200s", errProtocol, reason.Reason))
 	case reason != nil && reason.Server:
 		return c.endpoint.LostError(fmt.Errorf("the broker closed it: %.200s", reason.Reason))
 	case socketErr != nil:
@@ -55,19 +55,20 @@ func (c *conn) closeError(reason *amqp091.Error) error {
 	return c.endpoint.LostError(amqp091.ErrClosed)
 }
 
-// broke returns why the connection ended, after a call failed with it.
-func (c *conn) broke(err error) error {
+// closeCause returns why the connection ended, after a call failed with it.
+func (c *conn) closeCause(err error) error {
+	const reasonTimeout = 100 * time.Millisecond // the library fails calls before it says why
 	select {
 	case <-c.life.Done():
-	case <-time.After(grace):
+	case <-time.After(reasonTimeout):
 		c.fail(c.endpoint.LostError(err))
 	}
 	return c.Err()
 }
 
-// explain turns the error of a library call into a classified one. Errors that
+// translate turns the error of a library call into a classified one. Errors that
 // are already classified pass through.
-func (ch *channel) explain(err error) error {
+func (ch *channel) translate(err error) error {
 	var refusal *amqp091.Error
 	switch {
 	case err == nil, errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded), errors.As(err, new(classified)):
@@ -79,12 +80,12 @@ func (ch *channel) explain(err error) error {
 		refusal = ch.reason()
 	}
 	if refusal == nil || !refusal.Server || !refusal.Recover {
-		return ch.conn.broke(err)
+		return ch.conn.closeCause(err)
 	}
 	return classified{classify(refusal)}
 }
 
-// classified is an error that explain must leave as it is.
+// classified is an error that translate must leave as it is.
 type classified struct{ error }
 
 func (e classified) Unwrap() error { return e.error }
@@ -94,7 +95,7 @@ func (ch *channel) ended() error {
 	if !ch.IsClosed() {
 		return classified{errCancelled}
 	}
-	return classified{ch.explain(amqp091.ErrClosed)}
+	return classified{ch.translate(amqp091.ErrClosed)}
 }
 
 // classify reads a channel error. The broker uses one code for many faults, so
@@ -128,9 +129,9 @@ func classify(refusal *amqp091.Error) error {
 	return fmt.Errorf("%w: %s", kind, refusal.Reason)
 }
 
-// whileReading blames a crashed connection on the data.
-func whileReading(err error) error {
-	if errors.Is(err, errCrashed) {
+// asReadError reports a protocol failure as unreadable data.
+func asReadError(err error) error {
+	if errors.Is(err, errProtocol) {
 		return fmt.Errorf("%w: the broker cannot hand a message over AMQP 0-9-1 (%s)", transport.ErrUnreadable, err.Error())
 	}
 	return err

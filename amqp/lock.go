@@ -14,20 +14,24 @@ import (
 // A lock is a quorum queue with a single active consumer, so that it outlives
 // any one node. It always holds a token message: whoever receives one is the
 // holder, and the broker passes it on when that channel closes.
+const (
+	lockExpiry      = 10 * time.Minute     // the broker deletes a lock that is unused for this long
+	lockHoldTimeout = 365 * 24 * time.Hour // a producer never acknowledges its token
+	lockFailover    = time.Second          // or RabbitMQ 4.3 leaves the token with a dead node for a minute
+)
 
-// contend queues for the lock. The token arrives when it is won, and the
-// deliveries end when it is lost.
-func (t *Transport) contend(ctx context.Context, ch *channel, queue string) (<-chan amqp091.Delivery, error) {
+// queueForLock returns deliveries that bring the token when the lock is won, and
+// end when it is lost.
+func (t *Transport) queueForLock(ctx context.Context, ch *channel, queue string) (<-chan amqp091.Delivery, error) {
 	// The broker refuses other arguments for a lock that exists, so every release
 	// must keep these.
 	state, err := ch.QueueDeclare(queue, true, false, false, false, amqp091.Table{
-		"x-queue-type":             "quorum",
-		"x-single-active-consumer": true,
-		"x-expires":                (10 * time.Minute).Milliseconds(),
-		"x-consumer-timeout":       (365 * 24 * time.Hour).Milliseconds(),
-		"x-delivery-limit":         int64(math.MaxInt32),
-		// Or else RabbitMQ 4.3 leaves the token with a dead node for a minute.
-		"x-consumer-disconnected-timeout": time.Second.Milliseconds(),
+		"x-queue-type":                    "quorum",
+		"x-single-active-consumer":        true,
+		"x-expires":                       lockExpiry.Milliseconds(),
+		"x-consumer-timeout":              lockHoldTimeout.Milliseconds(),
+		"x-delivery-limit":                int64(math.MaxInt32),
+		"x-consumer-disconnected-timeout": lockFailover.Milliseconds(),
 	})
 	if err != nil {
 		return nil, err
@@ -61,18 +65,15 @@ func (ch *channel) publishToken(ctx context.Context, queue string) error {
 		return err
 	}
 	stored, err := confirmation.WaitContext(ctx)
-	switch {
-	case stored || err != nil:
+	if stored || err != nil {
 		return err
-	case ch.IsClosed():
-		return ch.ended()
 	}
-	return classified{errNacked}
+	return ch.unlessClosed(classified{errNacked})
 }
 
 // lock waits for the lock. The deliveries that it returns only ever end.
 func (t *Transport) lock(ctx context.Context, ch *channel, queue string) (<-chan amqp091.Delivery, error) {
-	token, err := t.contend(ctx, ch, queue)
+	token, err := t.queueForLock(ctx, ch, queue)
 	if err != nil {
 		return nil, err
 	}

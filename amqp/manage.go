@@ -66,7 +66,7 @@ func (t *Transport) declareSuperStream(ctx context.Context, d transport.Declarat
 				return err
 			}
 		}
-		err := ch.conn.socket.gather(func() error {
+		err := ch.conn.socket.coalesce(func() error {
 			const noWait = true
 			err := ch.ExchangeDeclare(d.Name, amqp091.ExchangeDirect, true, false, false, noWait, amqp091.Table{"x-super-stream": true})
 			for i := 0; i < d.Partitions && err == nil; i++ {
@@ -180,7 +180,7 @@ func (t *Transport) Delete(ctx context.Context, name string) error {
 		}
 		// In one write, or the exchange could stay behind and block the name.
 		const noWait = true
-		err := ch.conn.socket.gather(func() error {
+		err := ch.conn.socket.coalesce(func() error {
 			return cmp.Or(ch.delete(partitions[0], noWait), ch.ExchangeDelete(name, false, noWait))
 		})
 		return cmp.Or(err, ch.Qos(0, 0, false)) // a round trip, for the outcome

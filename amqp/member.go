@@ -3,11 +3,11 @@ package amqp
 import (
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/runnel/runnel/internal/endpoint"
 	"github.com/runnel/runnel/internal/pool"
 	"github.com/runnel/runnel/internal/sidename"
 	"github.com/runnel/runnel/internal/wake"
@@ -19,7 +19,7 @@ var errLockMoved = fmt.Errorf("%w: the group's lock no longer comes to this memb
 // member is active from winning the group's lock until its link ends.
 //
 // When nodes lose sight of each other, the broker passes the lock on and never
-// tells the holder. So the holder keeps trading its token for a new one, which
+// tells the holder. So the holder keeps replacing its token with a new one, which
 // comes only while the lock is still its own. Requeueing one token would do as
 // well, but that grows the queue's log for ever and counts toward a policy's
 // delivery limit.
@@ -29,10 +29,9 @@ type member struct {
 	lease     lease
 	channel   *channel
 
-	won   chan struct{}
-	life  context.Context // its cause is what broke the link
-	end   context.CancelCauseFunc
-	close sync.Once
+	won  chan struct{}
+	life context.Context // its cause is what broke the link
+	end  context.CancelCauseFunc
 }
 
 // Join queues for the lock of a group of readers.
@@ -47,7 +46,7 @@ func (t *Transport) Join(ctx context.Context, config transport.MemberConfig) (tr
 	queue := sidename.For("reader-lock", config.Stream, config.Group)
 	var tokens <-chan amqp091.Delivery
 	ch, err := l.Conn.open(ctx, func(ch *channel) (err error) {
-		tokens, err = t.contend(ctx, ch, queue)
+		tokens, err = t.queueForLock(ctx, ch, queue)
 		return err
 	})
 	if err != nil {
@@ -81,11 +80,11 @@ func (m *member) hold(tokens <-chan amqp091.Delivery) error {
 		case <-added:
 		}
 		if err := m.channel.write(func() error { return token.Ack(false) }); err != nil {
-			return m.channel.explain(err)
+			return m.channel.translate(err)
 		}
 		select {
 		case token, held = <-tokens:
-		case <-time.After(2 * heartbeat):
+		case <-time.After(endpoint.MissedHeartbeats * heartbeat):
 			return errLockMoved
 		}
 	}
@@ -94,20 +93,24 @@ func (m *member) hold(tokens <-chan amqp091.Delivery) error {
 
 // addTokens reports each token once it is stored, so the lock is never left without
 // one. While none can be added, as in an alarm, the holder keeps the one it has.
-func (m *member) addTokens(pause time.Duration, added chan<- struct{}) {
-	for failures := 0; wake.Sleep(m.life, pause) == nil; {
-		// A split can swallow a confirm. The limit grows, so that tries do not pile up
-		// on a blocked connection.
-		ctx, cancel := context.WithTimeout(m.life, 2*pause<<min(failures, 6))
+func (m *member) addTokens(heartbeat time.Duration, added chan<- struct{}) {
+	for failures := 0; wake.Sleep(m.life, heartbeat) == nil; {
+		// A network partition can lose a confirm. The limit grows, so that tries do not
+		// pile up on a blocked connection.
+		ctx, cancel := context.WithTimeout(m.life, endpoint.MissedHeartbeats*heartbeat<<min(failures, 6))
 		err := m.transport.addToken(ctx, m.queue)
-		if cancel(); err == nil {
-			failures = 0
-			select {
-			case added <- struct{}{}:
-			case <-m.life.Done():
+		cancel()
+		if err != nil {
+			if failures == 0 && m.Err() == nil {
+				m.lease.Conn.endpoint.Options.Logger.Warn("runnel: cannot check the group's lock for now", "lock", m.queue, "error", err)
 			}
-		} else if failures++; failures == 1 && m.Err() == nil {
-			m.lease.Conn.endpoint.Options.Logger.Warn("runnel: cannot check the group's lock for now", "lock", m.queue, "error", err)
+			failures++
+			continue
+		}
+		failures = 0
+		select {
+		case added <- struct{}{}:
+		case <-m.life.Done():
 		}
 	}
 }
@@ -128,10 +131,8 @@ func (m *member) Await(ctx context.Context) (<-chan struct{}, error) {
 func (m *member) Err() error { return context.Cause(m.life) }
 
 func (m *member) Close() error {
-	m.close.Do(func() {
-		m.end(transport.ErrClosed)
-		m.channel.release()
-		m.lease.Release()
-	})
+	m.end(transport.ErrClosed)
+	m.channel.release()
+	m.lease.Release()
 	return nil
 }

@@ -10,14 +10,14 @@ import (
 )
 
 const (
-	// sweepPrefetch is how many messages one round of looking for the end takes.
-	sweepPrefetch = 10_000
+	// endSearchPrefetch is how many messages one round of looking for the end takes.
+	endSearchPrefetch = 10_000
 	// A stream that the broker counts entries in, and that stays silent, may be
 	// recovering its log after a restart. That takes time for each entry. It may
 	// also hold only entries that are not messages.
-	patience         = 5 // quiet periods
-	patiencePerEntry = 100 * time.Microsecond
-	longestPatience  = 20 * time.Second
+	recoveryQuietPeriods = 5
+	recoveryPerEntry     = 100 * time.Microsecond
+	maxRecovery          = 20 * time.Second
 )
 
 var (
@@ -41,7 +41,7 @@ func (t *Transport) probe(ctx context.Context, stream string, look func(probe) e
 }
 
 func (c *conn) probe(ctx context.Context, stream string, look func(probe) error) error {
-	return whileReading(c.use(ctx, func(ch *channel) error { return look(probe{ch, ctx, stream}) }))
+	return asReadError(c.use(ctx, func(ch *channel) error { return look(probe{ch, ctx, stream}) }))
 }
 
 // End reads the last chunk. The protocol has no other way to the end, and none
@@ -100,7 +100,7 @@ func (p probe) firstAt(at transport.Position) (*amqp091.Delivery, error) {
 // period shows that the silence is the stream's, not the network's.
 func (p probe) await(deliveries <-chan amqp091.Delivery, expectedUnlessEmpty bool) (*amqp091.Delivery, error) {
 	quiet := p.conn.endpoint.Options.QuietPeriod
-	if first, err := p.within(quiet/2, deliveries); first != nil || err != nil {
+	if first, err := p.receiveWithin(quiet/2, deliveries); first != nil || err != nil {
 		return first, err
 	}
 	count, err := p.count(p.stream)
@@ -108,12 +108,12 @@ func (p probe) await(deliveries <-chan amqp091.Delivery, expectedUnlessEmpty boo
 		return nil, err
 	}
 	if count > 0 && expectedUnlessEmpty {
-		return p.within(patience*quiet+min(time.Duration(count)*patiencePerEntry, longestPatience), deliveries)
+		return p.receiveWithin(recoveryQuietPeriods*quiet+min(time.Duration(count)*recoveryPerEntry, maxRecovery), deliveries)
 	}
-	return p.within(quiet/2, deliveries)
+	return p.receiveWithin(quiet/2, deliveries)
 }
 
-func (p probe) within(limit time.Duration, deliveries <-chan amqp091.Delivery) (*amqp091.Delivery, error) {
+func (p probe) receiveWithin(limit time.Duration, deliveries <-chan amqp091.Delivery) (*amqp091.Delivery, error) {
 	select {
 	case d, open := <-deliveries:
 		if !open {
@@ -148,11 +148,11 @@ func (p probe) drain(tag string, deliveries <-chan amqp091.Delivery, last *amqp0
 	return last, count, nil
 }
 
-// sweep reads from a position as far as one prefetch reaches. It returns nil if
+// readAhead reads from a position as far as one prefetch reaches. It returns nil if
 // there is nothing.
-func (p probe) sweep(from transport.Position) (first, last *amqp091.Delivery, more bool, err error) {
-	const tag = "sweep"
-	deliveries, err := p.consume(tag, transport.SubscriptionConfig{Stream: p.stream, From: from, Prefetch: sweepPrefetch})
+func (p probe) readAhead(from transport.Position) (first, last *amqp091.Delivery, more bool, err error) {
+	const tag = "find-end"
+	deliveries, err := p.consume(tag, transport.SubscriptionConfig{Stream: p.stream, From: from, Prefetch: endSearchPrefetch})
 	if err != nil {
 		return nil, nil, false, err
 	}
@@ -163,27 +163,28 @@ func (p probe) sweep(from transport.Position) (first, last *amqp091.Delivery, mo
 	if first == nil {
 		return last, last, last != nil, err // if anything came, it came late and may be cut short
 	}
-	return first, last, count+1 >= sweepPrefetch, err
+	return first, last, count+1 >= endSearchPrefetch, err
 }
 
 // lastMessage returns a message that was the last one at some time during the
 // call, or a later one.
 func (p probe) lastMessage() (*amqp091.Delivery, error) {
-	start, last, more, err := p.sweep(atLast)
+	start, last, more, err := p.readAhead(atLast)
 	if err == nil && last == nil {
 		var oldest *amqp091.Delivery
 		if oldest, err = p.firstAt(atFirst); err != nil || oldest == nil {
 			return nil, err
 		}
-		// Either the stream has only now woken up, or the broker skips its last
-		// chunk because that is compressed. Then go the long way.
-		if start, last, more, err = p.sweep(atLast); last == nil {
+		// Either the stream has only now begun to deliver, or the broker skips its last
+		// chunk because that is compressed. Then read it from the start.
+		start, last, more, err = p.readAhead(atLast)
+		if last == nil {
 			last, more = oldest, true
 		}
 	}
 	for more && err == nil {
 		if start != nil {
-			// Under heavy writes the sweeps would never catch up. A newer last
+			// Under heavy writes these reads would never catch up. A newer last
 			// chunk lies past the end that was asked for, and will do.
 			newest, err := p.firstAt(atLast)
 			if err != nil || newest != nil && offsetOf(newest) > offsetOf(start) {
@@ -191,7 +192,8 @@ func (p probe) lastMessage() (*amqp091.Delivery, error) {
 			}
 		}
 		var further *amqp091.Delivery
-		if _, further, more, err = p.sweep(transport.Position{Kind: transport.AtOffset, Offset: offsetOf(last)}); further != nil {
+		_, further, more, err = p.readAhead(transport.Position{Kind: transport.AtOffset, Offset: offsetOf(last)})
+		if further != nil {
 			last = further
 		}
 	}

@@ -34,7 +34,6 @@ type publisher struct {
 	awaited   chan []*amqp091.DeferredConfirmation // one for each unconfirmed batch
 	confirmed atomic.Int64
 	changed   wake.Signal
-	closed    atomic.Bool
 }
 
 // OpenPublisher opens a channel in confirm mode. With a name it first waits for
@@ -83,7 +82,7 @@ func (t *Transport) OpenPublisher(ctx context.Context, config transport.Publishe
 		err := p.collect(returns, token)
 		if config.Name != "" && errors.Is(err, errReturned) {
 			// Later messages may be in a new stream of that name, and then the last
-			// stamp would vouch for this one.
+			// stored sequence would make this one look stored too.
 			err = transport.ErrStreamNotFound
 		}
 		p.end(err)
@@ -111,7 +110,7 @@ func (p *publisher) collect(returns <-chan amqp091.Return, token <-chan amqp091.
 		case batch = <-awaited:
 		case <-next:
 			if !batch[0].Acked() {
-				return p.unlessClosed(errNacked)
+				return p.channel.unlessClosed(errNacked)
 			}
 			for len(batch) > 0 && batch[0].Acked() {
 				batch = batch[1:]
@@ -124,7 +123,7 @@ func (p *publisher) collect(returns <-chan amqp091.Return, token <-chan amqp091.
 				p.changed.Notify()
 			}
 		case <-returns:
-			return p.unlessClosed(errReturned)
+			return p.channel.unlessClosed(errReturned)
 		case <-token:
 			return p.channel.ended()
 		}
@@ -133,9 +132,9 @@ func (p *publisher) collect(returns <-chan amqp091.Return, token <-chan amqp091.
 
 // unlessClosed tells a real nack or return from what the library makes of a
 // closed channel.
-func (p *publisher) unlessClosed(err error) error {
-	if p.channel.IsClosed() {
-		return p.channel.ended()
+func (ch *channel) unlessClosed(err error) error {
+	if ch.IsClosed() {
+		return ch.ended()
 	}
 	return err
 }
@@ -155,14 +154,14 @@ func (p *publisher) Send(ctx context.Context, sending transport.Batch) error {
 		}
 		return err
 	}
-	err := c.interruptible(ctx, func() error {
-		return p.channel.write(func() error { return c.socket.gather(publish) })
-	})
+	done := c.endpoint.GuardWrite(ctx, c.fail)
+	err := p.channel.write(func() error { return c.socket.coalesce(publish) })
+	done()
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	if err != nil {
-		return p.channel.explain(err)
+		return p.channel.translate(err)
 	}
 	select {
 	case p.awaited <- confirmations:
@@ -193,10 +192,8 @@ func (p *publisher) Confirmed(ctx context.Context) (int, error) {
 }
 
 func (p *publisher) Close() error {
-	if p.closed.CompareAndSwap(false, true) {
-		p.end(transport.ErrClosed)
-		p.channel.release()
-		p.lease.Release()
-	}
+	p.end(transport.ErrClosed)
+	p.channel.release()
+	p.lease.Release()
 	return nil
 }

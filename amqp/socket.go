@@ -11,7 +11,7 @@ import (
 
 const socketBuffer = 64 << 10
 
-// socket is what amqp091-go runs on. Owning it lets us gather the library's
+// socket is what amqp091-go runs on. Owning it lets us coalesce the library's
 // write per message into one per batch, and free a blocked write: the library
 // waits for its writer before it closes anything.
 type socket struct {
@@ -19,9 +19,9 @@ type socket struct {
 	in      *bufio.Reader
 	failure atomic.Pointer[error] // the first
 
-	mu    sync.Mutex
-	out   *bufio.Writer
-	corks int
+	mu         sync.Mutex
+	out        *bufio.Writer
+	coalescing int
 }
 
 func newSocket(conn net.Conn, e endpoint.Endpoint) *socket {
@@ -44,21 +44,21 @@ func (s *socket) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	n, err := s.out.Write(p)
-	if err == nil && s.corks == 0 {
+	if err == nil && s.coalescing == 0 {
 		err = s.out.Flush()
 	}
 	return n, err
 }
 
-// gather holds back the writes that work makes, and sends them together.
-func (s *socket) gather(work func() error) error {
+// coalesce holds back the writes that work makes, and sends them together.
+func (s *socket) coalesce(work func() error) error {
 	s.mu.Lock()
-	s.corks++
+	s.coalescing++
 	s.mu.Unlock()
 	err := work()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.corks--
+	s.coalescing--
 	if flushErr := s.out.Flush(); flushErr != nil {
 		s.abort(flushErr)
 		return flushErr

@@ -15,11 +15,11 @@ import (
 
 const (
 	defaultPrefetch = 5000
-	// trialPrefetch is the window until the size of the messages is known.
-	trialPrefetch = 16
-	// idleAck keeps the last deliveries of a quiet stream from running into the
+	// initialPrefetch is the window until the size of the messages is known.
+	initialPrefetch = 16
+	// idleAckDelay keeps the last deliveries of a quiet stream from running into the
 	// broker's consumer timeout.
-	idleAck = time.Second
+	idleAckDelay = time.Second
 )
 
 // subscription reads through one consumer at a time. Prefetch counts messages
@@ -33,7 +33,6 @@ type subscription struct {
 
 	life    context.Context // its cause is what broke the link
 	end     context.CancelCauseFunc
-	close   sync.Once
 	arrived wake.Signal
 	taken   wake.Signal
 
@@ -95,15 +94,15 @@ func (t *Transport) Subscribe(ctx context.Context, config transport.Subscription
 	}
 	var err error
 	s.lease, err = t.toReplica(ctx, config.Owner, func(c *conn) error {
-		return s.start(ctx, c, config.From, min(trialPrefetch, s.maxWindow))
+		return s.start(ctx, c, config.From, min(initialPrefetch, s.maxWindow))
 	})
 	if err != nil {
 		return nil, err
 	}
 	s.life, s.end = context.WithCancelCause(context.Background())
-	if err := s.lease.Conn.background(func() { s.end(whileReading(s.pump())) }); err != nil {
+	if err := s.lease.Conn.background(func() { s.end(asReadError(s.runConsumers())) }); err != nil {
 		s.Close()
-		return nil, whileReading(err)
+		return nil, asReadError(err)
 	}
 	return s, nil
 }
@@ -124,8 +123,8 @@ func (s *subscription) start(ctx context.Context, c *conn, from transport.Positi
 	return err
 }
 
-// pump runs one consumer after another until the link breaks.
-func (s *subscription) pump() error {
+// runConsumers runs one consumer after another until the link breaks.
+func (s *subscription) runConsumers() error {
 	for {
 		ch := s.consumer.channel // only this goroutine replaces it
 		stop := context.AfterFunc(s.life, ch.release)
@@ -154,7 +153,7 @@ func (s *subscription) receive() (next uint64, window int, err error) {
 	typical := 0 // the size of the largest recent message
 	for d := range s.consumer.deliveries {
 		m := fromDelivery(s.config.Stream, &d)
-		size := weigh(&m)
+		size := memorySize(&m)
 		typical = max(size, typical-typical/16)
 		s.mu.Lock()
 		s.queue = append(s.queue, m)
@@ -165,8 +164,8 @@ func (s *subscription) receive() (next uint64, window int, err error) {
 		s.arrived.Notify()
 
 		fitting := min(max(s.maxBytes/2/typical, 1), s.maxWindow)
-		cramped := c.received >= c.window && fitting >= min(4*c.window, s.maxWindow) && fitting > c.window
-		if cramped || full && (fitting < c.window || c.received-c.acked > c.window) {
+		tooSmall := c.received >= c.window && fitting >= min(4*c.window, s.maxWindow) && fitting > c.window
+		if tooSmall || full && (fitting < c.window || c.received-c.acked > c.window) {
 			return m.Offset + 1, fitting, nil
 		}
 	}
@@ -182,7 +181,7 @@ func (s *subscription) held() int {
 func (s *subscription) Next(ctx context.Context, d *transport.Delivery) error {
 	var idle <-chan time.Time
 	if s.acknowledge(false) {
-		timer := time.NewTimer(idleAck)
+		timer := time.NewTimer(idleAckDelay)
 		defer timer.Stop()
 		idle = timer.C
 	}
@@ -205,9 +204,9 @@ func (s *subscription) Next(ctx context.Context, d *transport.Delivery) error {
 	return ctx.Err()
 }
 
-// stride is how many messages a delivery holds at most, and one acknowledgement
+// ackSize is how many messages a delivery holds at most, and one acknowledgement
 // covers at least.
-func (c consumer) stride() int { return max(c.window/4, 1) }
+func (c consumer) ackSize() int { return max(c.window/4, 1) }
 
 // acknowledge returns credit for the messages taken, if they are enough, and
 // reports whether some are still owed.
@@ -215,7 +214,7 @@ func (s *subscription) acknowledge(always bool) (owed bool) {
 	s.mu.Lock()
 	c := s.consumer
 	taken := c.received - len(s.queue)
-	due := taken-c.acked >= c.stride() || always && taken > c.acked
+	due := taken-c.acked >= c.ackSize() || always && taken > c.acked
 	if due {
 		s.consumer.acked = taken
 	}
@@ -230,7 +229,7 @@ func (s *subscription) acknowledge(always bool) (owed bool) {
 func (s *subscription) take(d *transport.Delivery) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	n := min(len(s.queue), s.consumer.stride())
+	n := min(len(s.queue), s.consumer.ackSize())
 	if n == 0 {
 		return false
 	}
@@ -239,7 +238,7 @@ func (s *subscription) take(d *transport.Delivery) bool {
 	}
 	d.Messages = append(d.Messages[:0], s.queue[:n]...)
 	for i := range n {
-		s.bytes -= weigh(&s.queue[i])
+		s.bytes -= memorySize(&s.queue[i])
 	}
 	kept := copy(s.queue, s.queue[n:])
 	clear(s.queue[kept:])
@@ -265,9 +264,7 @@ func (s *subscription) Oldest(ctx context.Context) (uint64, error) {
 }
 
 func (s *subscription) Close() error {
-	s.close.Do(func() {
-		s.end(transport.ErrClosed)
-		s.lease.Release()
-	})
+	s.end(transport.ErrClosed)
+	s.lease.Release()
 	return nil
 }

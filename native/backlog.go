@@ -31,7 +31,7 @@ type backlog struct {
 	typical    int    // the size of the largest recent chunk
 	seen       int    // chunks so far, up to maxChunks
 	end        uint64 // the offset after the last chunk kept
-	flowing    bool   // a chunk has come, so the broker knows the subscription
+	started    bool   // a chunk has come, so the broker knows the subscription
 	overflowed bool
 	refetching bool
 	recycling  bool
@@ -70,7 +70,7 @@ func (b *backlog) receive(frames *wire.Reader) error {
 	b.bytes += len(buffer)
 	b.records += uint64(chunk.Count)
 	b.credit--
-	b.end, b.flowing = chunk.End(), true
+	b.end, b.started = chunk.End(), true
 	b.mu.Unlock()
 	b.arrived.Notify()
 	return nil
@@ -146,8 +146,8 @@ type demand struct {
 	err error
 }
 
-// review counts the credit that it asks for as granted.
-func (b *backlog) review() demand {
+// nextDemand counts the credit that it asks for as granted.
+func (b *backlog) nextDemand() demand {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	d := demand{records: b.records}
@@ -160,7 +160,7 @@ func (b *backlog) review() demand {
 	case b.overflowed:
 		d.refetch, d.from = held == 0 && !b.refetching, b.end
 		b.refetching = b.refetching || d.refetch
-	case b.flowing:
+	case b.started:
 		window := min(max(b.maxBytes/4*3/b.typical, 2), 2*b.seen, b.maxChunks)
 		if ahead := b.credit + held; ahead <= window*3/4 {
 			d.credit = window - ahead
@@ -177,7 +177,7 @@ func (b *backlog) review() demand {
 func (b *backlog) restart() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.flowing, b.overflowed, b.refetching, b.credit = false, false, false, 1
+	b.started, b.overflowed, b.refetching, b.credit = false, false, false, 1
 }
 
 func (b *backlog) fail(cause error) {

@@ -30,7 +30,7 @@ func deliver(t *testing.T, b *backlog, size int) {
 func readAhead(t *testing.T, chunks int, sizeOf func(chunk int) int) (most int) {
 	b := &backlog{maxChunks: defaultPrefetch, maxBytes: 1 << 20, arrived: wake.NewSignal()}
 	b.restart()
-	for sent, credit := 0, 1; sent < chunks; credit = b.review().credit {
+	for sent, credit := 0, 1; sent < chunks; credit = b.nextDemand().credit {
 		for ; credit > 0; credit, sent = credit-1, sent+1 {
 			deliver(t, b, sizeOf(sent))
 		}

@@ -76,11 +76,11 @@ func TestTheLargestMessageFitsTheDefaultFrame(t *testing.T) {
 
 func TestAConfirmSettlesEverythingSentBeforeIt(t *testing.T) {
 	const named, plain = 1, 2
-	p := &publisher{awaited: []receipt{{plain, 1}, {named, 10}, {plain, 2}, {named, 20}}}
+	p := &publisher{awaited: []awaitedConfirm{{plain, 1}, {named, 10}, {plain, 2}, {named, 20}}}
 	p.confirm(named, 9)
 	assert.Zero(t, p.confirmed)
 	p.confirm(named, 15)
 	p.confirm(plain, 1)
 	assert.Equal(t, 2, p.confirmed)
-	assert.True(t, slices.Equal([]receipt{{plain, 2}, {named, 20}}, p.awaited))
+	assert.True(t, slices.Equal([]awaitedConfirm{{plain, 2}, {named, 20}}, p.awaited))
 }

@@ -3,7 +3,6 @@ package native
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -15,12 +14,9 @@ import (
 	"github.com/runnel/runnel/transport"
 )
 
-// grace is how long a write that was cancelled, or a goodbye, may still take.
-const grace = 100 * time.Millisecond
-
-// conn is one connection. Callers write to the socket themselves, in turn. One
-// goroutine reads it and never blocks on anything else, so no link can hold up
-// another, and a silent peer is noticed even while a write is stuck.
+// conn is one connection. Callers write to the socket themselves, under a lock.
+// One goroutine reads it and never blocks on anything else, so no link can hold
+// up another, and a silent peer is noticed even while a write is stuck.
 type conn struct {
 	endpoint endpoint.Endpoint
 	socket   net.Conn
@@ -66,7 +62,8 @@ func (c *conn) attach(in *slots, l link) (uint8, error) {
 		return 0, err
 	}
 	for range in.links {
-		if in.last++; in.links[in.last] == nil {
+		in.last++
+		if in.links[in.last] == nil {
 			in.links[in.last] = l
 			return in.last, nil
 		}
@@ -136,42 +133,33 @@ func (c *conn) lost(err error) error {
 	return c.Err()
 }
 
-// Close says goodbye, which keeps a warning out of the broker's log.
+// Close does the closing handshake, which keeps a warning out of the broker's log.
 func (c *conn) Close() {
 	c.failLinks("", cmp.Or(c.Err(), transport.ErrClosed))
-	limit := time.AfterFunc(grace, func() { endpoint.Abort(c.socket) })
+	limit := time.AfterFunc(endpoint.WriteGrace, func() { endpoint.Abort(c.socket) })
 	_, _ = c.call(c.life, wire.NewRequest(wire.Close).Uint16(uint16(wire.OK)).Text("closed"))
 	limit.Stop()
 	c.fail(transport.ErrClosed)
 	c.workers.Wait()
 }
 
-// write sends one frame. Part of a frame cannot be taken back, so a write that
-// is still stuck after ctx ends takes the connection with it.
+// write sends one frame. If it is still stuck after ctx ends, the connection breaks.
 func (c *conn) write(ctx context.Context, frame []byte) error {
 	if err := c.writing.Acquire(ctx); err != nil {
 		return err
 	}
 	defer c.writing.Release()
 	if ctx != c.life {
-		written := make(chan struct{})
-		defer close(written)
-		defer context.AfterFunc(ctx, func() {
-			select {
-			case <-written:
-			case <-time.After(grace):
-				_ = c.lost(errors.New("a blocked write was given up"))
-			}
-		})()
+		defer c.endpoint.GuardWrite(ctx, c.fail)()
 	}
 	if _, err := c.socket.Write(frame); err != nil {
-		return c.blame(ctx, c.lost(err))
+		return c.preferContext(ctx, c.lost(err))
 	}
 	return nil
 }
 
-// blame prefers the caller's own context as the reason for err.
-func (c *conn) blame(ctx context.Context, err error) error {
+// preferContext returns the error of the caller's context, if any, in place of err.
+func (c *conn) preferContext(ctx context.Context, err error) error {
 	if ctx == c.life {
 		return c.Err()
 	}
@@ -196,7 +184,7 @@ func (c *conn) call(ctx context.Context, request wire.Frame) (*wire.Fields, erro
 	}()
 
 	if err := c.write(ctx, request.Correlate(id).Bytes()); err != nil {
-		return nil, c.blame(ctx, err)
+		return nil, c.preferContext(ctx, err)
 	}
 	select {
 	case content := <-reply:
@@ -204,7 +192,7 @@ func (c *conn) call(ctx context.Context, request wire.Frame) (*wire.Fields, erro
 	case <-ctx.Done():
 	case <-c.life.Done():
 	}
-	return nil, c.blame(ctx, c.Err())
+	return nil, c.preferContext(ctx, c.Err())
 }
 
 // ask is call for a reply that starts with a code. If that is OK, read gets the
@@ -227,8 +215,8 @@ func (c *conn) ask(ctx context.Context, request wire.Frame, read func(*wire.Fiel
 	return nil
 }
 
-func (c *conn) beat() {
-	// Half the interval, so that a late beat is not a missed one.
+func (c *conn) sendHeartbeats() {
+	// Half the interval, so that a late heartbeat is not a missed one.
 	for wake.Sleep(c.life, c.endpoint.Options.Heartbeat/2) == nil {
 		_ = c.write(c.life, wire.NewCommand(wire.Heartbeat).Bytes()) // a failure ends the loop
 	}

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,14 +57,12 @@ func connect(ctx context.Context, e endpoint.Endpoint) (*conn, error) {
 	watched.Heartbeat = e.Options.Heartbeat
 	c.life, c.end = context.WithCancelCause(context.Background())
 	c.workers.Go(c.receive)
-	c.workers.Go(c.beat)
-	if !login.Expires.IsZero() {
-		c.workers.Go(func() {
-			e.Renew(c.life, login, func(ctx context.Context, fresh transport.Credentials) error {
-				return c.ask(ctx, c.authentication(fresh), nil)
-			})
+	c.workers.Go(c.sendHeartbeats)
+	c.workers.Go(func() {
+		e.Renew(c.life, login, func(ctx context.Context, fresh transport.Credentials) error {
+			return c.ask(ctx, c.authentication(fresh), nil)
 		})
-	}
+	})
 	return c, nil
 }
 
@@ -135,9 +134,7 @@ func (c *conn) tune() error {
 		return err
 	}
 	frameMax := offer.Uint32()
-	if c.frameMax = int(min(frameMax, math.MaxInt32)); frameMax == 0 {
-		c.frameMax = math.MaxInt32
-	}
+	c.frameMax = cmp.Or(int(min(frameMax, math.MaxInt32)), math.MaxInt32) // 0 is no limit
 	return c.put(wire.NewCommand(wire.Tune).Uint32(frameMax).Uint32(uint32(c.endpoint.Options.Heartbeat / time.Second)))
 }
 

@@ -70,7 +70,8 @@ func (t *Transport) manageSuperStream(ctx context.Context, name string, partitio
 	}
 	control.Release()
 	e := control.Conn.endpoint
-	e.Options.Heartbeat += time.Duration(partitions/2) * time.Second
+	const partitionsPerSecond = 2 // the slowest that the broker is expected to work
+	e.Options.Heartbeat += time.Duration(partitions/partitionsPerSecond) * time.Second
 	l, err := t.conns.Acquire(ctx, pool.Key{Owner: rand.Text()}, anyNode, func(ctx context.Context) (*conn, error) { return connect(ctx, e) })
 	if err != nil {
 		return err
@@ -79,7 +80,8 @@ func (t *Transport) manageSuperStream(ctx context.Context, name string, partitio
 	if err := l.Conn.require("commands to manage super streams", key, 1); err != nil {
 		return err
 	}
-	if err = l.Conn.ask(ctx, request, nil); refused(err, wire.AccessRefused) {
+	err = l.Conn.ask(ctx, request, nil)
+	if refused(err, wire.AccessRefused) {
 		return fmt.Errorf("%w: the user needs configure and read permission on %q, and configure and write on its partitions",
 			transport.ErrAccessDenied, name)
 	}

@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// successorWait is how long a member that stepped down waits for a sign of the
+	// successorTimeout is how long a member that stepped down waits for a sign of the
 	// next one.
-	successorWait = 3 * time.Second
-	witnessLimit  = time.Second
+	successorTimeout = 3 * time.Second
+	markerTimeout    = time.Second // short, as the hand-over waits for the write
 	// maxUpdates is ample: the broker waits for an answer before it asks again.
 	maxUpdates = 64
 )
@@ -28,8 +28,8 @@ var errNoSuccessor = fmt.Errorf("%w: no member took the partition over", transpo
 //
 // If the group changes while a member is stepping down, RabbitMQ 4.1 to 4.3 can
 // elect that same member again without telling it, and nobody reads the
-// partition. So members sign a witness at each change, and one that finds its
-// own signature still there breaks its link. Joining again forces an election.
+// partition. So members write a marker at each change, and one that finds its
+// own marker still there breaks its link. Joining again forces an election.
 type member struct {
 	transport *Transport
 	config    transport.MemberConfig
@@ -104,26 +104,28 @@ func (c *conn) acknowledge(u update) {
 func (m *member) serve() {
 	c := m.lease.Conn
 	var (
-		signature uint64
-		check     <-chan time.Time
+		marker uint64
+		check  <-chan time.Time
 	)
 	for m.life.Err() == nil {
 		select {
 		case u := <-m.updates:
-			if check = nil; u.active {
+			check = nil
+			if u.active {
 				c.acknowledge(u)
 				m.activate()
-				m.sign()
+				m.writeMarker()
 				continue
 			}
 			// The broker activates nobody else until it has the answer.
 			m.stepDown()
-			if signature = m.sign(); signature != 0 {
-				check = time.After(successorWait)
+			marker = m.writeMarker()
+			if marker != 0 {
+				check = time.After(successorTimeout)
 			}
 			c.acknowledge(u)
 		case <-check:
-			if !m.succeeded(signature) {
+			if !m.hasSuccessor(marker) {
 				m.fail(errNoSuccessor)
 			}
 		case <-m.life.Done():
@@ -165,30 +167,30 @@ func (m *member) stepDown() {
 	}
 }
 
-// sign leaves a fresh value in the witness, as a tracked offset too high for
-// retention to erase. It returns 0 where members never step down.
-func (m *member) sign() uint64 {
+// writeMarker stores a fresh value in config.Witness, as a tracked offset too high
+// for retention to erase. It returns 0 where members never step down.
+func (m *member) writeMarker() uint64 {
 	if m.config.Witness == "" || m.config.SuperStream == "" {
 		return 0
 	}
-	ctx, cancel := context.WithTimeout(m.life, witnessLimit)
+	ctx, cancel := context.WithTimeout(m.life, markerTimeout)
 	defer cancel()
-	signature := 1<<62 | rand.Uint64()>>2
-	if m.transport.StoreOffset(ctx, m.config.Witness, m.config.Stream, signature) != nil {
-		return unsigned
+	marker := 1<<62 | rand.Uint64()>>2
+	if m.transport.StoreOffset(ctx, m.config.Witness, m.config.Stream, marker) != nil {
+		return markerFailed
 	}
-	return signature
+	return marker
 }
 
-// unsigned stands for a signature that could not be left.
-const unsigned = 1
+// markerFailed stands for a marker that could not be stored.
+const markerFailed = 1
 
-// succeeded errs towards false, which costs only a needless hand-over.
-func (m *member) succeeded(signature uint64) bool {
-	ctx, cancel := context.WithTimeout(m.life, witnessLimit)
+// hasSuccessor errs towards false, which costs only a needless hand-over.
+func (m *member) hasSuccessor(marker uint64) bool {
+	ctx, cancel := context.WithTimeout(m.life, markerTimeout)
 	defer cancel()
 	latest, found, _ := m.transport.QueryOffset(ctx, m.config.Witness, m.config.Stream)
-	return signature != unsigned && found && latest != signature
+	return marker != markerFailed && found && latest != marker
 }
 
 func (m *member) Await(ctx context.Context) (<-chan struct{}, error) {

@@ -25,11 +25,11 @@ type Transport struct {
 	seeds []endpoint.Endpoint
 	conns *pool.Pool[*conn]
 
-	mu       sync.Mutex
-	lastSeed int                  // the one that answered last
-	seedOf   map[string]int       // by node: the seed that last led to it
-	unusable map[string]time.Time // by node: when its advertised address failed
-	missed   map[string]time.Time // by node: when no address led to it
+	mu            sync.Mutex
+	lastSeed      int                  // the one that answered last
+	seedOf        map[string]int       // by node: the seed that last led to it
+	badAdvertised map[string]time.Time // by node: when its advertised address failed
+	unreachable   map[string]time.Time // by node: when no address led to it
 }
 
 var (
@@ -46,11 +46,11 @@ func Dial(ctx context.Context, url string, options transport.Options) (*Transpor
 		return nil, err
 	}
 	t := &Transport{
-		seeds:    seeds,
-		conns:    pool.New[*conn](maxLinks),
-		seedOf:   map[string]int{},
-		unusable: map[string]time.Time{},
-		missed:   map[string]time.Time{},
+		seeds:         seeds,
+		conns:         pool.New[*conn](maxLinks),
+		seedOf:        map[string]int{},
+		badAdvertised: map[string]time.Time{},
+		unreachable:   map[string]time.Time{},
 	}
 	first, err := t.conns.Acquire(ctx, pool.Key{}, anyNode, func(ctx context.Context) (*conn, error) {
 		return t.dialSeed(ctx, 0)

@@ -39,7 +39,7 @@ func (t *Transport) chunkAt(ctx context.Context, stream string, at transport.Pos
 		return chunk, false, false, err
 	}
 	defer l.Release()
-	for pause := time.Duration(0); ; pause = min(2*pause+time.Millisecond, 100*time.Millisecond) {
+	for pause := time.Duration(0); ; pause = min(2*pause+wire.FirstPoll, wire.MaxProbePoll) {
 		if err := wake.Sleep(ctx, pause); err != nil {
 			return chunk, false, false, err
 		}

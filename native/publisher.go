@@ -30,14 +30,14 @@ type publisher struct {
 	changed   wake.Signal
 	mu        sync.Mutex
 	ids       map[string]uint8 // by the name declared
-	awaited   []receipt        // one for each unconfirmed batch, in order
+	awaited   []awaitedConfirm // one for each unconfirmed batch, in order
 	confirmed int
 	err       error
 }
 
-// receipt is the confirm of a batch's last entry. The log commits in order, so
+// awaitedConfirm is the confirm of a batch's last entry. The log commits in order, so
 // it stands for everything that was sent before.
-type receipt struct {
+type awaitedConfirm struct {
 	publisher uint8
 	id        uint64
 }
@@ -64,7 +64,8 @@ func (p *publisher) declared(ctx context.Context, name string) (uint8, error) {
 	id, known := p.ids[name]
 	err := p.err
 	if !known && err == nil {
-		if id, err = c.attach(&c.publishers, p); err == nil {
+		id, err = c.attach(&c.publishers, p)
+		if err == nil {
 			p.ids[name] = id
 		}
 	}
@@ -111,7 +112,7 @@ func (p *publisher) Send(ctx context.Context, sending transport.Batch) error {
 	}
 	b.frame[publisherIDAt] = id
 	p.mu.Lock()
-	p.awaited = append(p.awaited, receipt{id, b.lastID()})
+	p.awaited = append(p.awaited, awaitedConfirm{id, b.lastID()})
 	p.mu.Unlock()
 	return c.write(ctx, wire.Frame(b.frame).Bytes())
 }

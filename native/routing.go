@@ -20,8 +20,8 @@ const (
 	balancerTries = 10
 	// advertisedTimeout is short because an advertised address is only a guess.
 	advertisedTimeout = 2 * time.Second
-	// grudge is how long a failed way to a node is not tried again.
-	grudge = 30 * time.Second
+	// nodeRetryDelay is how long a node that could not be dialled is not dialled again.
+	nodeRetryDelay = 30 * time.Second
 )
 
 type lease = pool.Lease[*conn]
@@ -102,12 +102,12 @@ func (t *Transport) toReplica(ctx context.Context, owner, stream string) (lease,
 func (t *Transport) toOneOf(ctx context.Context, key pool.Key, nodes []string, hasFallback bool) (lease, error) {
 	suits := func(c *conn) bool { return slices.Contains(nodes, c.node) }
 	return t.conns.Acquire(ctx, key, suits, func(ctx context.Context) (*conn, error) {
-		if hasFallback && t.recently(t.missed, nodes[0]) {
+		if hasFallback && t.failedRecently(t.unreachable, nodes[0]) {
 			return nil, transport.ErrUnreachable
 		}
 		c, err := t.search(ctx, nodes)
 		if hasFallback && errors.Is(err, errWrongNode) && ctx.Err() == nil {
-			t.remember(t.missed, nodes[0])
+			t.recordFailure(t.unreachable, nodes[0])
 			t.seeds[0].Options.Logger.Info("runnel: the leader is out of reach, so another node is used", "error", err)
 		}
 		return c, err
@@ -123,12 +123,13 @@ var errWrongNode = errors.New("no address leads to a node that holds the stream"
 func (t *Transport) search(ctx context.Context, nodes []string) (*conn, error) {
 	var failure error
 	answered := false
-	landed := func(c *conn, err error) *conn {
+	ifWanted := func(c *conn, err error) *conn {
 		if err != nil {
 			failure = err
 			return nil
 		}
-		if answered = true; !slices.Contains(nodes, c.node) {
+		answered = true
+		if !slices.Contains(nodes, c.node) {
 			c.Close()
 			return nil
 		}
@@ -136,7 +137,7 @@ func (t *Transport) search(ctx context.Context, nodes []string) (*conn, error) {
 	}
 
 	if seed, known := t.seedTo(nodes); known {
-		if c := landed(t.dialSeed(ctx, seed)); c != nil {
+		if c := ifWanted(t.dialSeed(ctx, seed)); c != nil {
 			return c, nil
 		}
 		if failure != nil && (!errors.Is(failure, transport.ErrUnreachable) || len(t.seeds) == 1) {
@@ -144,22 +145,22 @@ func (t *Transport) search(ctx context.Context, nodes []string) (*conn, error) {
 		}
 	}
 	for _, node := range nodes {
-		if t.recently(t.unusable, node) {
+		if t.failedRecently(t.badAdvertised, node) {
 			continue
 		}
-		if c := landed(connect(ctx, t.advertised(node))); c != nil {
+		if c := ifWanted(connect(ctx, t.advertised(node))); c != nil {
 			return c, nil
 		}
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
-		t.remember(t.unusable, node)
+		t.recordFailure(t.badAdvertised, node)
 	}
 	dead := make([]bool, len(t.seeds))
 	for try := range max(balancerTries, len(t.seeds)) {
 		if seed := try % len(t.seeds); !dead[seed] {
 			c, err := t.dialSeed(ctx, seed)
-			if c := landed(c, err); c != nil {
+			if c := ifWanted(c, err); c != nil {
 				return c, nil
 			}
 			dead[seed] = err != nil
@@ -190,7 +191,8 @@ func (t *Transport) dialAny(ctx context.Context) (c *conn, err error) {
 	start := t.lastSeed
 	t.mu.Unlock()
 	for i := range t.seeds {
-		if c, err = t.dialSeed(ctx, (start+i)%len(t.seeds)); !errors.Is(err, transport.ErrUnreachable) {
+		c, err = t.dialSeed(ctx, (start+i)%len(t.seeds))
+		if !errors.Is(err, transport.ErrUnreachable) {
 			break
 		}
 	}
@@ -203,7 +205,7 @@ func (t *Transport) dialSeed(ctx context.Context, seed int) (*conn, error) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		t.lastSeed, t.seedOf[c.node] = seed, seed
-		delete(t.missed, c.node)
+		delete(t.unreachable, c.node)
 	}
 	return c, err
 }
@@ -219,14 +221,14 @@ func (t *Transport) seedTo(nodes []string) (seed int, known bool) {
 	return seed, known
 }
 
-func (t *Transport) remember(failures map[string]time.Time, node string) {
+func (t *Transport) recordFailure(failures map[string]time.Time, node string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	failures[node] = time.Now()
 }
 
-func (t *Transport) recently(failures map[string]time.Time, node string) bool {
+func (t *Transport) failedRecently(failures map[string]time.Time, node string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return time.Since(failures[node]) < grudge
+	return time.Since(failures[node]) < nodeRetryDelay
 }

@@ -30,9 +30,9 @@ type subscription struct {
 	everyChunk bool
 
 	// lifecycle orders a refetch against the final unsubscribe.
-	lifecycle  sync.Mutex
-	closed     atomic.Bool
-	justPlaced atomic.Bool // until Oldest has been asked
+	lifecycle   sync.Mutex
+	closed      atomic.Bool
+	justStarted atomic.Bool // until Oldest has been asked
 
 	// Used by the goroutine that calls Next.
 	decoder chunkDecoder
@@ -107,7 +107,7 @@ func (s *subscription) start(ctx context.Context, from transport.Position) error
 	if s.everyChunk {
 		properties["chunk_selector"] = "all"
 	}
-	s.justPlaced.Store(true)
+	s.justStarted.Store(true)
 	s.backlog.restart()
 	return needs("read", s.config.Stream, s.conn.ask(ctx, request.Uint16(1).Properties(properties), nil))
 }
@@ -122,12 +122,13 @@ func (s *subscription) Next(ctx context.Context, d *transport.Delivery) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		demand := s.backlog.review()
-		s.satisfy(demand)
+		demand := s.backlog.nextDemand()
+		s.sendDemand(demand)
 		ready := s.decoder.records.Left() + demand.records
 		switch {
 		case ready > 0:
-			if s.fill(d, int(min(ready, deliveryMessages))); len(d.Messages) > 0 {
+			s.fill(d, int(min(ready, deliveryMessages)))
+			if len(d.Messages) > 0 {
 				return nil
 			}
 		case demand.err != nil:
@@ -173,9 +174,9 @@ func (s *subscription) fill(d *transport.Delivery, size int) {
 	d.Messages = messages[:filled]
 }
 
-// satisfy sends what the backlog asks for. A failure breaks the link, which
+// sendDemand sends what the backlog asks for. A failure breaks the link, which
 // Next then learns from the backlog.
-func (s *subscription) satisfy(d demand) {
+func (s *subscription) sendDemand(d demand) {
 	c := s.conn
 	if d.credit > 0 {
 		_ = c.write(c.life, wire.NewCommand(wire.Credit).Uint8(s.id).Uint16(uint16(d.credit)).Bytes())
@@ -205,11 +206,11 @@ func (s *subscription) refetch(from uint64) {
 // the same number. But a new one is placed by the files, and retention removes
 // those some time before it updates the number.
 func (s *subscription) Oldest(ctx context.Context) (uint64, error) {
-	if s.justPlaced.Load() {
+	if s.justStarted.Load() {
 		const everyChunk = true // a segment can start with tracking entries
 		chunk, found, _, err := s.conn.probe(ctx, s.config.Stream, transport.Position{Kind: transport.AtFirst}, everyChunk)
 		if err != nil || found {
-			s.justPlaced.Store(err != nil)
+			s.justStarted.Store(err != nil)
 			return chunk.First, err
 		}
 	}

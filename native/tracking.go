@@ -3,7 +3,6 @@ package native
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/runnel/runnel/internal/pool"
 	"github.com/runnel/runnel/internal/wake"
@@ -31,7 +30,7 @@ func (t *Transport) StoreOffset(ctx context.Context, stream, reader string, offs
 		if err != nil || found && stored == offset {
 			return err
 		}
-		if err := wake.Sleep(ctx, time.Millisecond<<check); err != nil {
+		if err := wake.Sleep(ctx, wire.FirstPoll<<check); err != nil {
 			return err
 		}
 	}
@@ -76,7 +75,7 @@ func (t *Transport) LastSequence(ctx context.Context, stream, producer string) (
 	}
 	stats, err := l.Conn.stats(ctx, stream)
 	for target := stats.Last; err == nil && stats.Committed < min(target, stats.Last); {
-		if err = wake.Sleep(ctx, 2*time.Millisecond); err == nil {
+		if err = wake.Sleep(ctx, wire.CommitPoll); err == nil {
 			stats, err = l.Conn.stats(ctx, stream)
 		}
 	}

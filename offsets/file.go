@@ -98,7 +98,8 @@ func (f *File) replace(path string, data []byte) error {
 		return err
 	}
 	_, err = temp.Write(data)
-	if err = errors.Join(err, temp.Sync(), temp.Close()); err == nil {
+	err = errors.Join(err, temp.Sync(), temp.Close())
+	if err == nil {
 		f.mu.Lock()
 		err = os.Rename(temp.Name(), path)
 		f.mu.Unlock()

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// mirrorEvery is long because each mirrored offset takes one in the stream.
-	mirrorEvery = time.Minute
-	mirrorLimit = time.Second
+	// mirrorInterval is long because each mirrored offset takes one in the stream.
+	mirrorInterval = time.Minute
+	mirrorTimeout  = time.Second // short, as a Save waits for it
 )
 
 // Stream is the default store. It keeps each checkpoint in a small stream named
@@ -106,7 +106,7 @@ func (s *Stream) Save(ctx context.Context, key Key, checkpoint Checkpoint) error
 	}
 	s.mu.Lock()
 	k.unmirrored = &checkpoint
-	due := time.Since(k.mirroredAt) >= mirrorEvery
+	due := time.Since(k.mirroredAt) >= mirrorInterval
 	s.mu.Unlock()
 	if due {
 		s.mirror(ctx, key, k)
@@ -114,7 +114,7 @@ func (s *Stream) Save(ctx context.Context, key Key, checkpoint Checkpoint) error
 	return nil
 }
 
-// mirror is a courtesy to other clients and tools, so its failure is not the
+// mirror is only for other clients and tools, so its failure is not the
 // caller's: the checkpoint itself is safe.
 func (s *Stream) mirror(ctx context.Context, key Key, k *streamKey) {
 	s.mu.Lock()
@@ -122,7 +122,7 @@ func (s *Stream) mirror(ctx context.Context, key Key, k *streamKey) {
 	k.unmirrored, k.mirroredAt = nil, time.Now()
 	s.mu.Unlock()
 	if s.server != nil && checkpoint != nil {
-		ctx, cancel := context.WithTimeout(ctx, mirrorLimit)
+		ctx, cancel := context.WithTimeout(ctx, mirrorTimeout)
 		defer cancel()
 		if checkpoint.Next == 0 {
 			// An entry before the first message would look like a loss over AMQP.

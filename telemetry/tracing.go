@@ -59,7 +59,8 @@ func (t *tracing) process(ctx context.Context, reader string, batch []*streams.M
 			attributes = append(attributes, semconv.MessagingMessageConversationID(first.CorrelationID))
 		}
 		ambient := trace.SpanFromContext(ctx)
-		if ctx = t.propagator.Extract(ctx, carrier(first.Headers)); ambient.SpanContext().IsValid() {
+		ctx = t.propagator.Extract(ctx, carrier(first.Headers))
+		if ambient.SpanContext().IsValid() {
 			ctx = trace.ContextWithSpan(ctx, ambient)
 		}
 	}

@@ -159,7 +159,8 @@ func appendApplicationProperties(dst []byte, headers map[string]any) (_ []byte, 
 			dst = appendValue(appendText(dst, codeString8, key), value)
 			pairs++
 		}
-		if remaining--; remaining == 0 {
+		remaining--
+		if remaining == 0 {
 			break // spares the iterator its search of the empty slots
 		}
 	}

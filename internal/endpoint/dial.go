@@ -106,7 +106,27 @@ func Abort(socket net.Conn) {
 	socket.Close()
 }
 
-// Watched fails a Read that hears nothing for two heartbeats.
+// WriteGrace is how long a cancelled write, or the closing handshake, may still take.
+const WriteGrace = 100 * time.Millisecond
+
+// GuardWrite calls fail unless done is called within WriteGrace of the end of ctx.
+// Part of a frame cannot be taken back, so a stuck write must end its connection.
+func (e *Endpoint) GuardWrite(ctx context.Context, fail func(error)) (done func()) {
+	written := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		select {
+		case <-written:
+		case <-time.After(WriteGrace):
+			fail(e.LostError(errors.New("a blocked write was given up")))
+		}
+	})
+	return func() { stop(); close(written) }
+}
+
+// MissedHeartbeats is how many intervals of silence mean that the peer is gone.
+const MissedHeartbeats = 2
+
+// Watched fails a Read that hears nothing for MissedHeartbeats.
 type Watched struct {
 	net.Conn
 	Heartbeat time.Duration
@@ -114,7 +134,7 @@ type Watched struct {
 
 func (w *Watched) Read(p []byte) (int, error) {
 	if w.Heartbeat > 0 {
-		if err := w.SetReadDeadline(time.Now().Add(2 * w.Heartbeat)); err != nil {
+		if err := w.SetReadDeadline(time.Now().Add(MissedHeartbeats * w.Heartbeat)); err != nil {
 			return 0, err
 		}
 	}

@@ -67,7 +67,7 @@ func Parse(raw string, options transport.Options) (Endpoint, error) {
 		return Endpoint{}, invalid("it has no scheme; " + schemes)
 	}
 	u, err := url.Parse(raw)
-	if err != nil || u.Opaque != "" || strings.Contains(u.Host, ",") || strings.Contains(raw, "#") || loginSpills(u) {
+	if err != nil || u.Opaque != "" || strings.Contains(u.Host, ",") || strings.Contains(raw, "#") || hasUnescapedLogin(u) {
 		return Endpoint{}, invalid("want scheme://user:password@host:port/vhost, with special characters " +
 			"percent-encoded and a scheme on each URL of a list")
 	}
@@ -111,9 +111,9 @@ func Parse(raw string, options transport.Options) (Endpoint, error) {
 	return e, nil
 }
 
-// loginSpills spots a password with an unescaped "/" or "?", which ends the host
+// hasUnescapedLogin spots a password with an unescaped "/" or "?", which ends the host
 // early and leaves the "@" further on. Only a file's path may hold one.
-func loginSpills(u *url.URL) bool {
+func hasUnescapedLogin(u *url.URL) bool {
 	for name, values := range u.Query() {
 		if !strings.HasSuffix(name, "file") && strings.Contains(name+strings.Join(values, ""), "@") {
 			return true
@@ -170,7 +170,8 @@ func (e *Endpoint) applyQuery() error {
 				return invalid(name + " needs a TLS scheme: rabbitmq-stream+tls:// or amqps://")
 			}
 		case "auth_mechanism":
-			if e.Mechanism = strings.ToUpper(value); e.Mechanism != "PLAIN" && e.Mechanism != "EXTERNAL" {
+			e.Mechanism = strings.ToUpper(value)
+			if e.Mechanism != "PLAIN" && e.Mechanism != "EXTERNAL" {
 				return invalid("auth_mechanism must be plain or external")
 			}
 		case "heartbeat", "connection_timeout", "channel_max":
@@ -194,12 +195,20 @@ func (e *Endpoint) applyQuery() error {
 	return nil
 }
 
+// These are the defaults of transport.Options, which says what each is for.
+const (
+	defaultHeartbeat   = 10 * time.Second
+	maxHeartbeat       = time.Hour // well within AMQP's 16 bits of seconds
+	defaultDialTimeout = 10 * time.Second
+	defaultQuietPeriod = 300 * time.Millisecond
+)
+
 func (e *Endpoint) applyDefaults() {
 	o := &e.Options
 	orDefault := func(d, fallback time.Duration) time.Duration { return cmp.Or(max(d, 0), fallback) }
-	o.Heartbeat = min(max(orDefault(o.Heartbeat, 10*time.Second).Truncate(time.Second), time.Second), time.Hour)
-	o.DialTimeout = orDefault(o.DialTimeout, 10*time.Second)
-	o.QuietPeriod = orDefault(o.QuietPeriod, 300*time.Millisecond)
+	o.Heartbeat = min(max(orDefault(o.Heartbeat, defaultHeartbeat).Truncate(time.Second), time.Second), maxHeartbeat)
+	o.DialTimeout = orDefault(o.DialTimeout, defaultDialTimeout)
+	o.QuietPeriod = orDefault(o.QuietPeriod, defaultQuietPeriod)
 	o.ConnectionName = cmp.Or(o.ConnectionName, "runnel")
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 }

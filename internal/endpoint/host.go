@@ -8,10 +8,10 @@ import (
 	"github.com/runnel/runnel/transport"
 )
 
-// hostPatience is how long the refusal of a virtual host that was open counts as
-// passing. It also stands for one that is down, and for a connection limit, which
+// hostRetryWindow is how long the refusal of a virtual host that was open counts as
+// temporary. It also stands for one that is down, and for a connection limit, which
 // lost connections fill until the broker misses their heartbeats.
-const hostPatience = time.Minute
+const hostRetryWindow = time.Minute
 
 // hostRecord is what the seeds of one backend know of their virtual host.
 type hostRecord struct {
@@ -27,27 +27,28 @@ func (e Endpoint) Opened() {
 	e.host.wasOpen, e.host.last = true, time.Time{}
 }
 
-// refuse records a refusal, and reports whether it may yet pass.
-func (h *hostRecord) refuse() (passing bool) {
+// recordRefusal reports whether the refusal may be temporary.
+func (h *hostRecord) recordRefusal() (temporary bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	now := time.Now()
-	if now.Sub(h.last) > hostPatience {
+	if now.Sub(h.last) > hostRetryWindow {
 		h.first = now
 	}
 	h.last = now
-	return h.wasOpen && now.Sub(h.first) < hostPatience
+	return h.wasOpen && now.Sub(h.first) < hostRetryWindow
 }
 
 // VirtualHostError says that the broker would not open the virtual host. While that
-// may pass it is also ErrUnreachable, so callers try other nodes, and try again.
+// may be temporary it is also ErrUnreachable, so callers retry, on other nodes too.
 func (e Endpoint) VirtualHostError() error {
 	reason := "does not exist, or the user has no access to it"
 	if e.Protocol == Native { // from RabbitMQ 4.2.7 the one code stands for these too
 		reason += ", or it is down, or a connection limit is reached"
 	}
 	err := fmt.Errorf("%w at %s: %q %s", transport.ErrVirtualHost, e.Address(), e.VirtualHost, reason)
-	if e.host.refuse() {
+	temporary := e.host.recordRefusal()
+	if temporary {
 		return fmt.Errorf("%w for now: %w", transport.ErrUnreachable, err)
 	}
 	return err

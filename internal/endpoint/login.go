@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -74,12 +75,8 @@ func BlameLength(err error, login transport.Credentials) error {
 // credentials to update. It asks when half the remaining time has gone, which
 // leaves room to ask again after a failure or a cached answer.
 func (e Endpoint) Renew(ctx context.Context, login transport.Credentials, update func(context.Context, transport.Credentials) error) {
-	for !login.Expires.IsZero() {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(max(time.Until(login.Expires)/2, 250*time.Millisecond)):
-		}
+	const minRenewInterval = 250 * time.Millisecond // keeps an expired login from spinning
+	for !login.Expires.IsZero() && wake.Sleep(ctx, max(time.Until(login.Expires)/2, minRenewInterval)) == nil {
 		fresh, err := e.Credentials(ctx)
 		if err == nil && fresh.Password != login.Password {
 			err = update(ctx, fresh)

@@ -89,7 +89,7 @@ func (p *Pool[C]) Acquire(ctx context.Context, key Key, suits func(C) bool, dial
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		g.waiters--
-		p.sweep(key, g)
+		p.closeUnused(key, g)
 		p.busy.Done()
 	}()
 
@@ -152,14 +152,14 @@ func (p *Pool[C]) lease(key Key, g *group[C], e *entry[C]) Lease[C] {
 			released = true
 			e.links--
 			e.retired = e.retired || retire
-			p.sweep(key, g)
+			p.closeUnused(key, g)
 		}
 	}
 	return Lease[C]{Conn: e.conn, Release: func() { release(false) }, Retire: func() { release(true) }}
 }
 
-// sweep closes the connections of g that are of no more use.
-func (p *Pool[C]) sweep(key Key, g *group[C]) {
+// closeUnused closes the connections of g that are of no more use.
+func (p *Pool[C]) closeUnused(key Key, g *group[C]) {
 	g.entries = slices.DeleteFunc(g.entries, func(e *entry[C]) bool {
 		unwanted := e.retired || key.Owner != "" && g.waiters == 0
 		done := p.life.Err() != nil || e.conn.Err() != nil || e.links == 0 && unwanted
@@ -178,7 +178,7 @@ func (p *Pool[C]) Close() {
 	p.mu.Lock()
 	p.end(transport.ErrClosed)
 	for key, g := range p.groups {
-		p.sweep(key, g)
+		p.closeUnused(key, g)
 	}
 	p.mu.Unlock()
 	p.busy.Wait()

@@ -1,4 +1,4 @@
-// Package salvage makes another client's message fit to be published again.
+// Package salvage repairs another client's message, so that a producer accepts it.
 package salvage
 
 import (
@@ -9,7 +9,7 @@ import (
 	"github.com/runnel/runnel/transport"
 )
 
-// Properties makes a UUID bare, and empties any other property that a producer
+// Properties strips "urn:uuid:", and empties any other property that a producer
 // would refuse. It returns how many it changed, and leaves headers and body alone.
 func Properties(m *transport.Message) (changed int) {
 	for ; ; changed++ {

@@ -69,12 +69,12 @@ func (b *batch) DropThrough(sequence uint64) {
 func (b *batch) Reset() { b.data, b.entries = b.data[:0], b.entries[:0] }
 
 // messages copies the batch, since an abandoned write goes on reading it.
-func (b *batch) messages(f *flight) []message.StreamMessage {
+func (b *batch) messages(f *pendingBatch) []message.StreamMessage {
 	data := bytes.Clone(b.data)
 	values := make([]outgoing, len(b.entries))
 	messages := make([]message.StreamMessage, len(b.entries))
 	for i, e := range b.entries {
-		values[i] = outgoing{encoded: data[e.start:e.end], filter: e.filter, flight: f}
+		values[i] = outgoing{encoded: data[e.start:e.end], filter: e.filter, pendingBatch: f}
 		if b.kind.deduplicated {
 			values[i].id = int64(e.sequence)
 		}
@@ -87,10 +87,10 @@ func (b *batch) messages(f *flight) []message.StreamMessage {
 // other method of the interface.
 type outgoing struct {
 	message.StreamMessage
-	encoded []byte
-	id      int64
-	filter  string
-	flight  *flight
+	encoded      []byte
+	id           int64
+	filter       string
+	pendingBatch *pendingBatch
 }
 
 func (o *outgoing) MarshalBinary() ([]byte, error) { return o.encoded, nil }

@@ -25,7 +25,8 @@ func (t *Transport) open(ctx context.Context, meters metric.MeterProvider) (s *s
 		if dialing.Err() != nil {
 			break
 		}
-		if s, err = t.connect(dialing, seed, meters); !errors.Is(err, transport.ErrUnreachable) {
+		s, err = t.connect(dialing, seed, meters)
+		if !errors.Is(err, transport.ErrUnreachable) {
 			break
 		}
 	}
@@ -70,7 +71,7 @@ func (t *Transport) connect(ctx context.Context, seed endpoint.Endpoint, meters 
 			return nil, loginFailure(seed, login, made.err)
 		}
 		seed.Opened()
-		return t.adopt(made.value, seed, login), nil
+		return t.newSession(made.value, seed, login), nil
 	case <-ctx.Done():
 		return nil, seed.HandshakeError(ctx.Err())
 	}

@@ -27,7 +27,7 @@ func (t *Transport) Declare(ctx context.Context, d transport.Declaration) error 
 	if d.Partitions > 0 {
 		return t.declareSuperStream(ctx, d, options)
 	}
-	err = t.order(ctx, d.Name, func(env *stream.Environment) error { return env.DeclareStream(d.Name, options) })
+	err = t.change(ctx, d.Name, func(env *stream.Environment) error { return env.DeclareStream(d.Name, options) })
 	if !errors.Is(err, stream.PreconditionFailed) {
 		return err
 	}
@@ -61,7 +61,7 @@ func (t *Transport) declareSuperStream(ctx context.Context, d transport.Declarat
 	options := stream.NewPartitionsOptions(d.Partitions).SetMaxAge(each.MaxAge).
 		SetMaxLengthBytes(each.MaxLengthBytes).SetMaxSegmentSizeBytes(each.MaxSegmentSizeBytes)
 	options.LeaderLocator = vendorLocator // so that each partition can be declared again
-	err := t.order(ctx, d.Name, func(env *stream.Environment) error { return env.DeclareSuperStream(d.Name, options) })
+	err := t.change(ctx, d.Name, func(env *stream.Environment) error { return env.DeclareSuperStream(d.Name, options) })
 	if errors.Is(err, stream.PreconditionFailed) {
 		return fmt.Errorf("%w: the broker refused the super stream; its log says why", transport.ErrInvalidConfig)
 	}
@@ -111,7 +111,7 @@ func parseAge(text string) (time.Duration, error) {
 
 // Delete removes a stream or super stream.
 func (t *Transport) Delete(ctx context.Context, name string) error {
-	err := t.order(ctx, name, func(env *stream.Environment) error { return env.DeleteStream(name) })
+	err := t.change(ctx, name, func(env *stream.Environment) error { return env.DeleteStream(name) })
 	if !errors.Is(err, transport.ErrStreamNotFound) {
 		return err
 	}
@@ -119,7 +119,7 @@ func (t *Transport) Delete(ctx context.Context, name string) error {
 	if _, err := t.superPartitions(ctx, name); err != nil {
 		return err
 	}
-	return t.order(ctx, name, func(env *stream.Environment) error { return env.DeleteSuperStream(name) })
+	return t.change(ctx, name, func(env *stream.Environment) error { return env.DeleteSuperStream(name) })
 }
 
 // Partitions lists the streams behind name.

@@ -25,10 +25,10 @@ import (
 )
 
 const (
-	minHeartbeat = 3 * time.Second
-	// closeWait covers the half second that the vendor's client sleeps when it
+	minHeartbeat = 3 * time.Second // the vendor's client refuses less
+	// closeTimeout covers the half second that the vendor's client sleeps when it
 	// closes a producer with confirms pending.
-	closeWait = 2 * time.Second
+	closeTimeout = 2 * time.Second
 )
 
 // Transport drives the vendor's client. Its methods are those of the interfaces
@@ -80,7 +80,7 @@ func (t *Transport) Close() error {
 	t.mu.Lock()
 	open := slices.Collect(maps.Keys(t.sessions))
 	t.mu.Unlock()
-	limit := time.After(closeWait)
+	limit := time.After(closeTimeout)
 	for _, s := range open {
 		select {
 		case <-s.closed:
@@ -100,7 +100,7 @@ func (t *Transport) control(ctx context.Context) (*session, error) {
 	if s := t.shared; s != nil {
 		// The vendor's client would redial for ever with an expired token.
 		if !s.expires.IsZero() && time.Now().After(s.expires) {
-			_ = s.lose(errors.New("the login expired"))
+			_ = s.lost(errors.New("the login expired"))
 		}
 		if s.life.Err() == nil {
 			return s, nil

@@ -3,13 +3,13 @@ package official
 import (
 	"context"
 	"sync/atomic"
-	"time"
 
 	"github.com/rabbitmq/rabbitmq-stream-go-client/pkg/stream"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/metric/noop"
 
 	"github.com/runnel/runnel/internal/wake"
+	"github.com/runnel/runnel/native/internal/wire"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -37,7 +37,7 @@ func (t *Transport) Resolve(ctx context.Context, name string, at transport.Posit
 // chunkAt returns the first offset and the last message of the chunk that a
 // subscription would start with. The message is nil if there is none.
 func (t *Transport) chunkAt(ctx context.Context, name string, at transport.Position) (first uint64, last *transport.Message, err error) {
-	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+	for pause := wire.FirstPoll; ; pause = min(2*pause, wire.MaxProbePoll) {
 		first, last, settled, err := t.probe(ctx, name, at)
 		if err != nil || last != nil || settled {
 			return first, last, err

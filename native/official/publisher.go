@@ -18,7 +18,7 @@ const (
 	// maxUnconfirmed is waited for here, so that the vendor's own wait, which
 	// nothing can interrupt, never starts.
 	maxUnconfirmed = 20_000
-	// confirmHeartbeats is the patience for a confirm. A producer that is blocked
+	// confirmHeartbeats is how long a confirm may take. A producer that is blocked
 	// in a write misses no heartbeat, so only this shows it a dead peer.
 	confirmHeartbeats = 3
 )
@@ -37,13 +37,13 @@ type publisher struct {
 	stored, freed wake.Signal
 
 	mu          sync.Mutex
-	flights     []*flight
+	pending     []*pendingBatch
 	unconfirmed int // messages
 	confirmed   int // batches that Confirmed has yet to report
 }
 
-// flight is a batch on its way.
-type flight struct{ unconfirmed int }
+// pendingBatch is a batch on its way.
+type pendingBatch struct{ unconfirmed int }
 
 // OpenPublisher opens a link on connections of its own, whatever its Owner.
 func (t *Transport) OpenPublisher(ctx context.Context, config transport.PublisherConfig) (transport.Publisher, error) {
@@ -121,10 +121,10 @@ func (p *publisher) Send(ctx context.Context, sending transport.Batch) error {
 		return err
 	}
 
-	f := &flight{unconfirmed: len(b.entries)}
+	f := &pendingBatch{unconfirmed: len(b.entries)}
 	messages := b.messages(f)
 	p.mu.Lock()
-	p.flights = append(p.flights, f)
+	p.pending = append(p.pending, f)
 	p.unconfirmed += f.unconfirmed
 	p.mu.Unlock()
 	_, err = await(ctx, p.session, func(*stream.Environment) (nothing, error) {
@@ -169,7 +169,7 @@ func (p *publisher) drain(confirms stream.ChannelPublishConfirm) {
 		select {
 		case statuses, open := <-confirms:
 			if !open {
-				_ = p.lose(errors.New("the producer was closed"))
+				_ = p.lost(errors.New("the producer was closed"))
 				return
 			}
 			p.settle(statuses)
@@ -190,11 +190,11 @@ func (p *publisher) settle(statuses []*stream.ConfirmationStatus) {
 			p.fail(status.GetError())
 			break
 		}
-		status.GetMessage().(*outgoing).flight.unconfirmed--
+		status.GetMessage().(*outgoing).pendingBatch.unconfirmed--
 		p.unconfirmed--
 	}
-	for len(p.flights) > 0 && p.flights[0].unconfirmed == 0 {
-		p.flights = p.flights[1:]
+	for len(p.pending) > 0 && p.pending[0].unconfirmed == 0 {
+		p.pending = p.pending[1:]
 		p.confirmed++
 		p.stored.Notify()
 	}
@@ -205,5 +205,5 @@ func (p *publisher) fail(reason error) {
 	if refused := asRefusal(reason); refused != nil {
 		p.end(refused)
 	}
-	_ = p.lose(fmt.Errorf("no confirm: %w", reason))
+	_ = p.lost(fmt.Errorf("no confirm: %w", reason))
 }

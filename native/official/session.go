@@ -13,13 +13,13 @@ import (
 	"github.com/runnel/runnel/transport"
 )
 
-// ownCloseTime lets the vendor's client close a broken link by itself first. Two
+// vendorCloseDelay lets the vendor's client close a broken link by itself first. Two
 // closes of a producer at once can panic in its goroutines.
-const ownCloseTime = 100 * time.Millisecond
+const vendorCloseDelay = 100 * time.Millisecond
 
 // session is one of the vendor's environments. Its calls take no context, and a
 // hang in one holds locks that the others need. So each link has a session of
-// its own, and a session is given up at the first doubt.
+// its own, and a session is given up at the first failure.
 type session struct {
 	env     *stream.Environment
 	seed    endpoint.Endpoint
@@ -31,8 +31,8 @@ type session struct {
 	closed chan struct{}
 }
 
-// adopt makes a session that closes env when it ends.
-func (t *Transport) adopt(env *stream.Environment, seed endpoint.Endpoint, login transport.Credentials) *session {
+// newSession makes a session that closes env when it ends.
+func (t *Transport) newSession(env *stream.Environment, seed endpoint.Endpoint, login transport.Credentials) *session {
 	s := &session{env: env, seed: seed, expires: login.Expires, closed: make(chan struct{})}
 	s.life, s.end = context.WithCancelCause(t.life)
 	t.mu.Lock()
@@ -40,7 +40,7 @@ func (t *Transport) adopt(env *stream.Environment, seed endpoint.Endpoint, login
 	t.mu.Unlock()
 	context.AfterFunc(s.life, func() {
 		if errors.Is(context.Cause(s.life), transport.ErrUnavailable) {
-			time.Sleep(ownCloseTime)
+			time.Sleep(vendorCloseDelay)
 		}
 		s.inUse.Lock()
 		<-start(func() (nothing, error) { return nothing{}, env.Close() })
@@ -53,8 +53,8 @@ func (t *Transport) adopt(env *stream.Environment, seed endpoint.Endpoint, login
 	return s
 }
 
-// lose ends the session as a broken link, and returns why it ended.
-func (s *session) lose(reason error) error {
+// lost ends the session as a broken link, and returns why it ended.
+func (s *session) lost(reason error) error {
 	s.end(s.seed.LostError(withoutURI(reason)))
 	return context.Cause(s.life)
 }
@@ -91,7 +91,7 @@ func start[T any](f func() (T, error)) <-chan outcome[T] {
 
 // request runs a call that the broker should answer at once.
 func request[T any](ctx context.Context, s *session, f func(*stream.Environment) (T, error)) (T, error) {
-	watchdog := time.AfterFunc(s.seed.Options.DialTimeout, func() { _ = s.lose(errors.New("no answer in time")) })
+	watchdog := time.AfterFunc(s.seed.Options.DialTimeout, func() { _ = s.lost(errors.New("no answer in time")) })
 	return await(ctx, s, f, func() { watchdog.Stop() })
 }
 
@@ -116,7 +116,7 @@ func await[T any](ctx context.Context, s *session, f func(*stream.Environment) (
 			return none, err
 		}
 		if !errors.Is(result.err, errSkipped) {
-			return none, s.lose(result.err)
+			return none, s.lost(result.err)
 		}
 	case <-ctx.Done():
 	case <-s.life.Done():
@@ -138,10 +138,10 @@ func ask[T any](ctx context.Context, t *Transport, f func(*stream.Environment) (
 	return request(ctx, s, f)
 }
 
-// order is ask for a change to the named stream. The vendor's client redials
+// change is ask for a call that alters a stream. The vendor's client redials
 // inside a call for as long as it takes, so a harmless call goes first: a change
 // must not happen long after its caller has given up.
-func (t *Transport) order(ctx context.Context, name string, f func(*stream.Environment) error) error {
+func (t *Transport) change(ctx context.Context, name string, f func(*stream.Environment) error) error {
 	s, err := t.control(ctx)
 	if err != nil {
 		return err

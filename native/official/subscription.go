@@ -120,7 +120,7 @@ func (l *subscription) consume(ctx context.Context, options *stream.ConsumerOpti
 func (l *subscription) watch(closed stream.ChannelClose) {
 	select {
 	case event := <-closed:
-		_ = l.lose(errors.New(event.Reason))
+		_ = l.lost(errors.New(event.Reason))
 	case <-l.life.Done():
 	}
 }
@@ -204,7 +204,8 @@ func (l *subscription) Oldest(ctx context.Context) (uint64, error) {
 		if err != nil {
 			return 0, err
 		}
-		if l.prober = nil; found {
+		l.prober = nil
+		if found {
 			return first, nil
 		}
 	}

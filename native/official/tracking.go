@@ -9,19 +9,21 @@ import (
 	"github.com/rabbitmq/rabbitmq-stream-go-client/pkg/stream"
 
 	"github.com/runnel/runnel/internal/wake"
+	"github.com/runnel/runnel/native/internal/wire"
 	"github.com/runnel/runnel/transport"
 )
 
 // StoreOffset records a reader's offset on the broker. The command has no reply,
 // and a query can overtake it, so the offset is read back until it shows.
 func (t *Transport) StoreOffset(ctx context.Context, name, reader string, offset uint64) error {
-	err := t.order(ctx, name, func(env *stream.Environment) error { return env.StoreOffset(reader, name, int64(offset)) })
-	for pause := time.Millisecond; err == nil; pause *= 2 {
+	err := t.change(ctx, name, func(env *stream.Environment) error { return env.StoreOffset(reader, name, int64(offset)) })
+	const maxPause = time.Second // by then the broker has refused it
+	for pause := wire.FirstPoll; err == nil; pause *= 2 {
 		stored, found, failure := t.QueryOffset(ctx, name, reader)
 		switch {
 		case failure != nil, found && stored == offset:
 			return failure
-		case pause > time.Second:
+		case pause > maxPause:
 			return fmt.Errorf("%w: offset %d of %q was not stored", transport.ErrUnavailable, offset, reader)
 		}
 		err = wake.Sleep(ctx, pause)
@@ -94,7 +96,7 @@ func (s *session) awaitCommit(ctx context.Context, name string) error {
 		if err != nil || ids.committed >= written {
 			return err
 		}
-		if err := wake.Sleep(ctx, 2*time.Millisecond); err != nil {
+		if err := wake.Sleep(ctx, wire.CommitPoll); err != nil {
 			return err
 		}
 	}

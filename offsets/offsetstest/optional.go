@@ -88,13 +88,13 @@ func testPeek(t *testing.T, f Fixture, peeker offsets.Peeker) {
 	_, err = peeker.Peek(cancelled(t), key)
 	requireCancelled(t, err)
 
-	// Peek may trail, but must get there.
+	const peekTimeout, pollInterval = 10 * time.Second, 10 * time.Millisecond // Peek may trail, but must get there
 	requireSeen := func(want offsets.Checkpoint, wantErr error) {
 		t.Helper()
 		require.Eventually(t, func() bool {
 			got, err := peeker.Peek(t.Context(), key)
 			return got == want && errors.Is(err, wantErr)
-		}, 10*time.Second, 10*time.Millisecond, "Peek never gave %+v, %v", want, wantErr)
+		}, peekTimeout, pollInterval, "Peek never gave %+v, %v", want, wantErr)
 	}
 	f.save(t, key, at(5))
 	requireSeen(f.kept(at(5)), nil)

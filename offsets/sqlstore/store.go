@@ -65,7 +65,7 @@ func (s *Store) CreateTable(ctx context.Context) error {
 	_, err := s.db.ExecContext(ctx, create)
 	switch sqlState(err) {
 	case uniqueViolation, duplicateTable, duplicateObject:
-		// IF NOT EXISTS did not see a rival's table, which is committed by now.
+		// IF NOT EXISTS did not see another process's table, which is committed by now.
 		_, err = s.db.ExecContext(ctx, create)
 	}
 	if err != nil {

@@ -104,7 +104,7 @@ func (checkpointTests) ByTimeNeverPassesTheHandler(f *fixture) {
 	config.CommitInterval = 10 * time.Millisecond
 	f.follow(f.reader(stream, config), gate.hold)
 	f.eventually("the checkpoint moves", func() bool { return f.checkpoint(stream).Next >= 6 })
-	time.Sleep(moment)
+	time.Sleep(quietTime)
 	f.EqualValues(6, f.checkpoint(stream).Next)
 	gate.open()
 }

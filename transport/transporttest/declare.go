@@ -117,7 +117,7 @@ func (declareTests) WarnsOfGrowth(f *fixture) {
 
 func (declareTests) OddName(f *fixture) {
 	name := f.name() + " ü/%2f#*"
-	f.litter[name] = true
+	f.toDelete[name] = true
 	f.NoError(f.client.Declare(f.ctx, name, streams.StreamConfig{}))
 	f.publish(name, text("a"))
 	got := f.read(name, whole(streams.ReaderConfig{Name: "rëader/1"}))

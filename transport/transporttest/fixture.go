@@ -20,10 +20,11 @@ import (
 )
 
 const (
-	// patience limits a test, and is reached only when it fails.
-	patience = 90 * time.Second
-	// moment is how long a test watches for something that must not happen.
-	moment = 200 * time.Millisecond
+	// testTimeout limits a test, and is reached only when it fails.
+	testTimeout = 90 * time.Second
+	// quietTime is how long a test watches for something that must not happen.
+	quietTime    = 200 * time.Millisecond
+	pollInterval = 10 * time.Millisecond // short, as most conditions are soon met
 )
 
 // fixture is one test's client. Its assertions end the test, so only the test's
@@ -36,27 +37,27 @@ type fixture struct {
 	client    *streams.Client
 	transport transport.Transport
 	log       *logLines
-	litter    map[string]bool // streams to delete afterwards
+	toDelete  map[string]bool // streams to delete afterwards
 }
 
-func newFixture(t *testing.T, config Config, janitor transport.Transport) *fixture {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	f := &fixture{Assertions: require.New(t), t: t, ctx: ctx, config: config, log: &logLines{}, litter: map[string]bool{}}
+func newFixture(t *testing.T, config Config, cleaner transport.Transport) *fixture {
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
+	f := &fixture{Assertions: require.New(t), t: t, ctx: ctx, config: config, log: &logLines{}, toDelete: map[string]bool{}}
 	t.Cleanup(func() {
 		cancel()
 		if t.Failed() {
 			t.Log("the clients logged:\n", f.log.list())
 		}
-		f.sweep(janitor)
+		f.deleteStreams(cleaner)
 	})
 	return f.another()
 }
 
-func (f *fixture) sweep(janitor transport.Transport) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+func (f *fixture) deleteStreams(cleaner transport.Transport) {
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	defer cancel()
-	for name := range f.litter {
-		if err := janitor.Delete(ctx, name); !errors.Is(err, transport.ErrStreamNotFound) {
+	for name := range f.toDelete {
+		if err := cleaner.Delete(ctx, name); !errors.Is(err, transport.ErrStreamNotFound) {
 			assert.NoError(f.t, err, "delete %q", name)
 		}
 	}
@@ -67,7 +68,7 @@ func (f *fixture) another(options ...streams.Option) *fixture {
 	other := *f
 	other.transport = f.config.Open(f.t)
 	other.client = streams.New(other.transport, append([]streams.Option{
-		streams.WithLogger(slog.New(slog.NewTextHandler(f.log, nil))), streams.WithCloseTimeout(patience / 2),
+		streams.WithLogger(slog.New(slog.NewTextHandler(f.log, nil))), streams.WithCloseTimeout(testTimeout / 2),
 	}, options...)...)
 	f.t.Cleanup(func() { other.client.Close() })
 	return &other
@@ -99,7 +100,7 @@ func (f *fixture) supports(feature Feature) bool {
 // name returns a name that no stream has yet.
 func (f *fixture) name() string {
 	name := "conformance." + rand.Text()[:12]
-	f.litter[name] = true
+	f.toDelete[name] = true
 	return name
 }
 
@@ -127,20 +128,20 @@ func (f *fixture) recreate(stream string) {
 	f.NoError(f.client.Declare(f.ctx, stream, streams.StreamConfig{MaxAge: time.Hour}))
 }
 
-// litterBeside notes the streams in which a name keeps its state.
-func (f *fixture) litterBeside(kind, stream, name string) {
+// deleteStateLater notes the streams in which a name keeps its state.
+func (f *fixture) deleteStateLater(kind, stream, name string) {
 	if name == "" {
 		return
 	}
 	partitions, _ := f.transport.Partitions(f.ctx, stream) // a missing stream has none
 	for _, partition := range partitions {
-		f.litter[sidename.For(kind, partition, name)] = true
+		f.toDelete[sidename.For(kind, partition, name)] = true
 	}
 }
 
 func (f *fixture) producer(stream string, config streams.ProducerConfig) *streams.Producer {
 	f.t.Helper()
-	f.litterBeside("sequence", stream, config.Name)
+	f.deleteStateLater("sequence", stream, config.Name)
 	producer, err := f.client.NewProducer(f.ctx, stream, config)
 	f.NoError(err)
 	return producer
@@ -177,9 +178,9 @@ func (f *fixture) makeGap(stream string) {
 }
 
 func (f *fixture) openReader(stream string, config streams.ReaderConfig) (*streams.Reader, error) {
-	f.litterBeside("checkpoint", stream, config.Name)
+	f.deleteStateLater("checkpoint", stream, config.Name)
 	if config.SingleActive {
-		f.litter[sidename.For("group", stream, config.Name)] = true
+		f.toDelete[sidename.For("group", stream, config.Name)] = true
 	}
 	return f.client.NewReader(f.ctx, stream, config)
 }
@@ -195,7 +196,8 @@ func (f *fixture) reader(stream string, config streams.ReaderConfig) *streams.Re
 func (f *fixture) collect(reader *streams.Reader) (messages []*streams.Message, failure error) {
 	for m, err := range reader.Messages(f.ctx) {
 		f.NoError(failure, "an error must be the last thing yielded")
-		if failure = err; err == nil {
+		failure = err
+		if err == nil {
 			messages = append(messages, m)
 		}
 	}
@@ -216,7 +218,8 @@ func (f *fixture) take(reader *streams.Reader, n int) (messages []*streams.Messa
 	f.t.Helper()
 	for m, err := range reader.Messages(f.ctx) {
 		f.NoError(err, "after %d of %d messages", len(messages), n)
-		if messages = append(messages, m); len(messages) == n {
+		messages = append(messages, m)
+		if len(messages) == n {
 			break
 		}
 	}
@@ -248,9 +251,9 @@ func (f *fixture) cancelled() context.Context {
 	return ctx
 }
 
-// briefly returns a context that ends in a moment.
+// briefly returns a context that ends after quietTime.
 func (f *fixture) briefly() context.Context {
-	ctx, cancel := context.WithTimeout(f.ctx, moment)
+	ctx, cancel := context.WithTimeout(f.ctx, quietTime)
 	f.t.Cleanup(cancel)
 	return ctx
 }
@@ -260,7 +263,7 @@ func (f *fixture) eventually(what string, condition func() bool) {
 	f.t.Helper()
 	for !condition() {
 		f.NoError(f.ctx.Err(), "waiting until %s", what)
-		time.Sleep(10 * time.Millisecond)
+		time.Sleep(pollInterval)
 	}
 }
 

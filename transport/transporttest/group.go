@@ -75,7 +75,7 @@ func (groupTests) OneMemberIsActive(f *fixture) {
 	second := g.join("second")
 	f.publish(stream, numbered(10, 20)...)
 	f.Equal(numbers(0, 20), first.await(20))
-	time.Sleep(moment)
+	time.Sleep(quietTime)
 	f.Empty(second.bodies())
 	f.Equal([]streams.PartitionStats{{Stream: stream}}, second.Stats(f.ctx).Partitions)
 	f.ErrorIs(second.WaitCaughtUp(f.briefly()), context.DeadlineExceeded, "the group has saved nothing yet")
@@ -152,13 +152,8 @@ func (groupTests) Election(f *fixture) {
 	}
 	stream := f.stream(text("a"))
 	f.Implements((*transport.Elector)(nil), f.transport)
-	join := func(group string) (member transport.Member) {
-		f.ready(func() (err error) {
-			member, err = f.transport.(transport.Elector).Join(f.ctx, transport.MemberConfig{Stream: stream, Group: group})
-			return err
-		})
-		f.t.Cleanup(func() { member.Close() })
-		return member
+	join := func(group string) transport.Member {
+		return openLink(f, f.transport.(transport.Elector).Join, transport.MemberConfig{Stream: stream, Group: group})
 	}
 	elected := func(member transport.Member) {
 		revoked, err := member.Await(f.ctx)

@@ -13,11 +13,11 @@ type handlerTests struct{}
 
 var errHandler = errors.New("the handler's failure")
 
-// sidelined returns a stream with the numbers below 5, whose readers may park
+// parkableStream returns a stream with the numbers below 5, whose readers may park
 // and reject.
-func (f *fixture) sidelined() string {
+func (f *fixture) parkableStream() string {
 	stream := f.stream(numbered(0, 5)...)
-	f.litter[stream+".parked"], f.litter[stream+".dlq"] = true, true
+	f.toDelete[stream+".parked"], f.toDelete[stream+".dlq"] = true, true
 	return stream
 }
 
@@ -83,10 +83,10 @@ func (handlerTests) RetriesInPlace(f *fixture) {
 }
 
 func (handlerTests) ParkAndReject(f *fixture) {
-	stream, full := f.sidelined(), fullMessage()
+	stream, full := f.parkableStream(), fullMessage()
 	f.publish(stream, full)
 	config := whole(named())
-	config.Retries, config.RetryDelay = 1, time.Hour // a verdict is not retried
+	config.Retries, config.RetryDelay = 1, time.Hour // Park and Reject are not retried
 	run := f.follow(f.reader(stream, config), failAt("1", streams.Park(errHandler)), failAt("3", streams.Park(errHandler)),
 		failAt(string(full.Body), streams.Reject(errHandler)))
 	f.NoError(run.result())
@@ -104,7 +104,7 @@ func (handlerTests) ParkAndReject(f *fixture) {
 }
 
 func (handlerTests) OnFailure(f *fixture) {
-	stream := f.sidelined()
+	stream := f.parkableStream()
 	run := func(decide func(error) error) *follower {
 		config := streams.ReaderConfig{Retries: 1, RetryDelay: time.Millisecond, OnFailure: decide}
 		return f.follow(f.reader(stream, whole(config)), failAt("2", errHandler))
@@ -139,7 +139,7 @@ func (handlerTests) BatchLimits(f *fixture) {
 
 func (handlerTests) BatchWaitEnds(f *fixture) {
 	stream := f.stream(text("alone"))
-	for _, wait := range []time.Duration{0, moment} {
+	for _, wait := range []time.Duration{0, quietTime} {
 		batches, err := f.runBatches(f.reader(stream, following()), streams.BatchConfig{MaxWait: wait}, failAt("alone", errHandler))
 		f.ErrorIs(err, errHandler)
 		f.Equal([][]string{{"alone"}}, batches)
@@ -147,7 +147,7 @@ func (handlerTests) BatchWaitEnds(f *fixture) {
 }
 
 func (handlerTests) BatchFailsAsAWhole(f *fixture) {
-	stream, limits := f.sidelined(), streams.BatchConfig{MaxMessages: 2, MaxWait: time.Hour}
+	stream, limits := f.parkableStream(), streams.BatchConfig{MaxMessages: 2, MaxWait: time.Hour}
 	config := whole(named())
 	config.Retries, config.RetryDelay = 1, time.Millisecond
 	reader := f.reader(stream, config)

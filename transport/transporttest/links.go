@@ -3,6 +3,7 @@ package transporttest
 import (
 	"context"
 	"errors"
+	"io"
 	"time"
 
 	"github.com/runnel/runnel/streams"
@@ -23,24 +24,23 @@ func (f *fixture) ready(call func() error) {
 	f.NoError(err)
 }
 
-func (f *fixture) publisher(config transport.PublisherConfig) (link transport.Publisher) {
+// openLink opens a link that is closed when the test ends.
+func openLink[C any, L io.Closer](f *fixture, open func(context.Context, C) (L, error), config C) (link L) {
 	f.t.Helper()
 	f.ready(func() (err error) {
-		link, err = f.transport.OpenPublisher(f.ctx, config)
+		link, err = open(f.ctx, config)
 		return err
 	})
 	f.t.Cleanup(func() { link.Close() })
 	return link
 }
 
-func (f *fixture) subscribe(config transport.SubscriptionConfig) (link transport.Subscription) {
-	f.t.Helper()
-	f.ready(func() (err error) {
-		link, err = f.transport.Subscribe(f.ctx, config)
-		return err
-	})
-	f.t.Cleanup(func() { link.Close() })
-	return link
+func (f *fixture) publisher(config transport.PublisherConfig) transport.Publisher {
+	return openLink(f, f.transport.OpenPublisher, config)
+}
+
+func (f *fixture) subscribe(config transport.SubscriptionConfig) transport.Subscription {
+	return openLink(f, f.transport.Subscribe, config)
 }
 
 func fromFirst(stream string) transport.SubscriptionConfig {
@@ -165,7 +165,7 @@ func (f *fixture) block(publisher transport.Publisher, subscription transport.Su
 		return err
 	})
 	next = f.start(func() error { return subscription.Next(f.t.Context(), &transport.Delivery{}) })
-	time.Sleep(moment)
+	time.Sleep(quietTime)
 	return confirmed, next
 }
 

@@ -61,7 +61,8 @@ func (producerTests) ConcurrentCallersKeepTheirOrder(f *fixture) {
 	for _, caller := range numbers(0, callers) {
 		results = append(results, f.start(func() (err error) {
 			for i, m := range numbered(0, each) {
-				if m.Key = caller; i%25 == 24 {
+				m.Key = caller
+				if i%25 == 24 {
 					err = errors.Join(err, producer.Publish(f.ctx, m))
 				} else {
 					err = errors.Join(err, producer.Send(f.ctx, m))

@@ -44,7 +44,7 @@ func (progressTests) CaughtUpAtUntil(f *fixture) {
 
 func (progressTests) CaughtUpUnderConstantWrites(f *fixture) {
 	stream := f.stream(numbered(0, 100)...)
-	defer f.keepWriting(stream, 100, moment/100)()
+	defer f.keepWriting(stream, 100, quietTime/100)()
 	run := f.follow(f.reader(stream, following()))
 	f.NoError(run.WaitCaughtUp(f.ctx))
 	f.GreaterOrEqual(len(run.bodies()), 100)

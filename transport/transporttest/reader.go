@@ -105,7 +105,7 @@ func (readerTests) CloseLetsTheHandlerFinish(f *fixture) {
 	f.await(gate.reached, "the handler is running")
 	closed := f.start(run.Close)
 	f.eventually("the reader is closing", func() bool { return errors.Is(run.WaitCaughtUp(f.briefly()), streams.ErrClosed) })
-	time.Sleep(moment)
+	time.Sleep(quietTime)
 	f.False(isClosed(run.ended), "the run ended under its handler")
 	gate.open()
 	f.NoError(closed())

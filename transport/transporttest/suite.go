@@ -52,8 +52,8 @@ const concurrency = 8
 // other test may run in parallel with it, and the broker must be started first.
 func Run(t *testing.T, config Config) {
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
-	janitor := config.Open(t)
-	defer janitor.Close()
+	cleaner := config.Open(t)
+	defer cleaner.Close()
 
 	slots := make(chan struct{}, concurrency)
 	var all sync.WaitGroup
@@ -61,7 +61,7 @@ func Run(t *testing.T, config Config) {
 		all.Go(func() {
 			t.Run(name, func(t *testing.T) {
 				runTopic(t, topic, func(t *testing.T, test func(*fixture)) {
-					test(newFixture(t, config, janitor))
+					test(newFixture(t, config, cleaner))
 				}, slots)
 			})
 		})

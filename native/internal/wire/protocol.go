@@ -2,7 +2,10 @@
 // specified in deps/rabbitmq_stream/docs/PROTOCOL.adoc of rabbitmq-server.
 package wire
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
 
 // Key identifies a command.
 type Key uint16
@@ -85,4 +88,11 @@ const (
 	OffsetNext
 	OffsetAbsolute
 	OffsetTimestamp
+)
+
+// The protocol announces neither a commit nor a stored offset, so clients poll.
+const (
+	FirstPoll    = time.Millisecond       // doubles with each try
+	MaxProbePoll = 100 * time.Millisecond // each try costs a subscription
+	CommitPoll   = 2 * time.Millisecond   // each try is one cheap request
 )
