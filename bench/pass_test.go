@@ -72,7 +72,8 @@ func (r *runner) handle(body []byte) {
 	if len(body) != r.pass.source.size || be.Uint64(body) != uint64(r.seen) {
 		r.pass.fail(fmt.Errorf("message %d is not the one stored", r.seen))
 	}
-	if r.seen++; r.seen == r.nextReport {
+	r.seen++
+	if r.seen == r.nextReport {
 		r.nextReport += r.pass.stride
 		r.report()
 	}
@@ -92,7 +93,8 @@ func (r *runner) report() {
 		r.began = time.Now()
 	case !r.warm && (r.seen >= margin || time.Since(r.began) >= warmUp):
 		r.warm = true
-		if p.cold--; p.cold == 0 {
+		p.cold--
+		if p.cold == 0 {
 			p.meter.start()
 		}
 	}

@@ -92,7 +92,8 @@ func read(b *testing.B, who client, source filled, mode mode, readers int) {
 			all[i] = who.reader(b, target{source.stream, source.size, mode, source.chunks})
 		}
 		require.NoError(b, p.run(b.Context(), all))
-		if timed += p.timed; p.timed == 0 {
+		timed += p.timed
+		if p.timed == 0 {
 			wasted++
 			require.Less(b, wasted, 10, "one reader keeps reaching the end before another has started")
 		}

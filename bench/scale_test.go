@@ -57,7 +57,10 @@ func readFirst(b *testing.B, m *meter, who client, source filled, count int) {
 	require.NoError(b, r(ctx, func(body []byte) {
 		if seen == count || be.Uint64(body) != uint64(seen) {
 			stop()
-		} else if seen++; seen == count {
+			return
+		}
+		seen++
+		if seen == count {
 			m.stop()
 			stop()
 		}

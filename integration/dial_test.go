@@ -25,7 +25,7 @@ const secret = "s3cr3t"
 // refusedDial returns why Dial failed, having checked that nothing shows the secret.
 func refusedDial(t *testing.T, urls, secret string, options ...streams.Option) error {
 	t.Helper()
-	var log logbook
+	var log logBuffer
 	_, err := tryDial(t, urls, append(options, log.option())...)
 	require.Error(t, err)
 	assert.NotContains(t, fmt.Sprintf("%v %+v %#v %s", err, err, err, &log), secret)
@@ -100,7 +100,7 @@ func TestSpellingsOfTheDefaultVirtualHost(t *testing.T) {
 
 func TestFallbackFromAnUnreachableAddress(t *testing.T) {
 	onBoth(t, func(t *testing.T, p protocol) {
-		var log logbook
+		var log logBuffer
 		stream, closed := newStream(t, streams.StreamConfig{}), closedAddress(t)
 		client := dial(t, withPassword(p.scheme(), closed)+","+p.other().url(shared.get(t)), log.option())
 		assert.EqualValues(t, p.other(), client.Transport().Name())
@@ -181,7 +181,7 @@ func TestANamedReaderOutlastsARefusedVirtualHost(t *testing.T) {
 		}
 		manage(t, "users/"+user, map[string]string{"password": secret, "tags": ""})
 		admit()
-		var log logbook
+		var log logBuffer
 		stream, proxy, admin := declareOn(t, b, uniqueName(), weekly()), faultproxy.New(t, p.address(b)), dial(t, p.url(b))
 		client := dial(t, p.scheme()+user+":"+secret+"@"+proxy.Addr(), log.option())
 		reader := newReader(t, client, stream, streams.ReaderConfig{Name: worker, From: streams.First()})

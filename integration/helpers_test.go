@@ -26,6 +26,7 @@ const worker = "worker"
 func tryDial(t testing.TB, url string, options ...streams.Option) (*streams.Client, error) {
 	defaults := []streams.Option{
 		streams.WithLogger(slog.New(slog.DiscardHandler)), streams.WithDialTimeout(patience / 2), streams.WithCloseTimeout(patience),
+		streams.WithQuietPeriod(testbroker.QuietPeriod),
 	}
 	client, err := streams.Dial(bounded(t), url, append(defaults, options...)...)
 	if err == nil {
@@ -229,24 +230,24 @@ func closedAddress(t testing.TB) string {
 	return conn.LocalAddr().String()
 }
 
-// logbook collects a client's log at every level.
-type logbook struct {
+// logBuffer collects a client's log at every level.
+type logBuffer struct {
 	mu   sync.Mutex
 	text bytes.Buffer
 }
 
-func (l *logbook) Write(line []byte) (int, error) {
+func (l *logBuffer) Write(line []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.text.Write(line)
 }
 
-func (l *logbook) String() string {
+func (l *logBuffer) String() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.text.String()
 }
 
-func (l *logbook) option() streams.Option {
+func (l *logBuffer) option() streams.Option {
 	return streams.WithLogger(slog.New(slog.NewTextHandler(l, &slog.HandlerOptions{Level: slog.LevelDebug})))
 }

@@ -25,9 +25,9 @@ func resume(t *testing.T, client *streams.Client, stream string, stored, last in
 	return producer
 }
 
-// mortal returns a client, and a function that ends it as a crash would: nothing
+// crashable returns a client, and a function that ends it as a crash would: nothing
 // more reaches the broker.
-func mortal(t *testing.T, p protocol) (client *streams.Client, crash func()) {
+func crashable(t *testing.T, p protocol) (client *streams.Client, crash func()) {
 	b := shared.get(t)
 	proxy := faultproxy.New(t, p.address(b))
 	client = dial(t, proxy.URL(p.url(b)), streams.WithCloseTimeout(100*time.Millisecond))
@@ -45,7 +45,7 @@ func runAndClose(t *testing.T, p protocol, stream string, stored, last int) {
 
 func runAndCrash(t *testing.T, p protocol, stream string, stored, last int) {
 	t.Helper()
-	client, crash := mortal(t, p)
+	client, crash := crashable(t, p)
 	resume(t, client, stream, stored, last)
 	crash()
 	record, err := connect(t, native).Transport().End(bounded(t), sidename.For("sequence", stream, worker))
@@ -148,7 +148,7 @@ func TestNamedReaderChangesSchemeBeforeTheFirstMessage(t *testing.T) {
 func TestNamedReaderChangesSchemeAfterACrash(t *testing.T) {
 	onBoth(t, func(t *testing.T, p protocol) {
 		stream, config := newStream(t, streams.StreamConfig{}), unhandled()
-		client, crash := mortal(t, p)
+		client, crash := crashable(t, p)
 		publish(t, connect(t, p), stream, numbered(0, 9)...)
 		config.ManualCommit = true
 		reader := newReader(t, client, stream, config)

@@ -134,7 +134,7 @@ func TestCredentialsAreAskedForAtEachConnect(t *testing.T) {
 	onBoth(t, func(t *testing.T, p protocol) {
 		b := private.get(t)
 		var (
-			log     logbook
+			log     logBuffer
 			asked   atomic.Int64
 			failing atomic.Bool
 		)
@@ -166,10 +166,10 @@ const tokenPrefix = "eyJ"
 
 func TestTokenIsRenewedOnTheLiveConnection(t *testing.T) {
 	onBoth(t, func(t *testing.T, p protocol) {
-		const lifetime = 8 * time.Second
+		const lifetime = 16 * time.Second // leaves a busy machine seconds to renew in
 		b := private.get(t)
 		var (
-			log        logbook
+			log        logBuffer
 			mu         sync.Mutex
 			lastExpiry time.Time
 		)

@@ -94,7 +94,7 @@ func (r *result) median(unit string) (float64, bool) {
 
 var (
 	vendorClients = []string{"vendor", "vendor-send", "vendor-batch"}
-	// peers are the libraries used directly, by the Runnel client that they rival.
+	// peers are the libraries used directly, by the Runnel client they are compared with.
 	peers     = map[string][]string{"native": vendorClients, "amqp": {"amqp091"}}
 	modeOfAny = regexp.MustCompile(`mode=\w+`)
 )

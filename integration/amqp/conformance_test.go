@@ -2,7 +2,6 @@ package amqp_test
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -16,8 +15,7 @@ func TestConformance(t *testing.T) {
 	broker := testbroker.New(t, testbroker.Options{})
 	transporttest.Run(t, transporttest.Config{
 		Open: func(t *testing.T) transport.Transport {
-			// A busy machine can keep the broker quiet for longer than the default.
-			backend, err := amqp.Dial(t.Context(), broker.AMQPURL(), transport.Options{QuietPeriod: time.Second})
+			backend, err := amqp.Dial(t.Context(), broker.AMQPURL(), transport.Options{QuietPeriod: testbroker.QuietPeriod})
 			require.NoError(t, err)
 			return backend
 		},

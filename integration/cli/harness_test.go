@@ -190,7 +190,7 @@ func (u user) streamOf(lines string) string {
 }
 
 func (u user) client() *streams.Client {
-	client, err := streams.Dial(u.t.Context(), u.url)
+	client, err := streams.Dial(u.t.Context(), u.url, streams.WithQuietPeriod(testbroker.QuietPeriod))
 	require.NoError(u.t, err)
 	u.t.Cleanup(func() { client.Close() })
 	return client

@@ -19,22 +19,22 @@ const (
 	threeChecks    = 12 * time.Second
 )
 
-// A contender is a follower in a group, which reports each change of its role.
-type contender struct {
+// A groupMember is a follower in a group, which reports each change of its role.
+type groupMember struct {
 	*follower
 	lock  string
 	roles chan bool
 }
 
-func joinGroup(t *testing.T, client *streams.Client, stream string) contender {
-	m := contender{lock: sidename.For("reader-lock", stream, "group"), roles: make(chan bool, 100)}
+func joinGroup(t *testing.T, client *streams.Client, stream string) groupMember {
+	m := groupMember{lock: sidename.For("reader-lock", stream, "group"), roles: make(chan bool, 100)}
 	m.follower = follow(t, client, stream, streams.ReaderConfig{
 		Name: "group", SingleActive: true, OnActive: func(_ string, active bool) { m.roles <- active },
 	})
 	return m
 }
 
-func (m contender) becomes(t *testing.T, active bool) {
+func (m groupMember) becomes(t *testing.T, active bool) {
 	t.Helper()
 	select {
 	case role := <-m.roles:

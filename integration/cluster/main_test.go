@@ -133,7 +133,7 @@ func (p protocol) proxy(t *testing.T, nodes ...*testbroker.Node) (*faultproxy.Pr
 func dial(t *testing.T, urls string) *streams.Client {
 	t.Helper()
 	var log bytes.Buffer
-	client, err := streams.Dial(within(t), urls, streams.WithCloseTimeout(time.Minute),
+	client, err := streams.Dial(within(t), urls, streams.WithCloseTimeout(time.Minute), streams.WithQuietPeriod(testbroker.QuietPeriod),
 		streams.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
 	require.NoError(t, err)
 	t.Cleanup(func() {

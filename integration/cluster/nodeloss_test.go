@@ -14,28 +14,28 @@ import (
 	"github.com/runnel/runnel/streams"
 )
 
-// TestWhileANodeIsDown sets several scenes on the first node, and kills it once
+// TestWhileANodeIsDown sets several scenarios on the first node, and kills it once
 // for all of them. The checks run before it returns.
 func TestWhileANodeIsDown(t *testing.T) {
 	c := sharedCluster(t)
-	victim := c.Nodes[0]
+	target := c.Nodes[0]
 	// A lock that left this to RabbitMQ 4.3 would now outlast the test.
-	eval(t, victim, `{_, []} = rpc:multicall(rabbit_nodes:list_running(), application, set_env, [rabbit, consumer_disconnected_timeout, %d]).`,
+	eval(t, target, `{_, []} = rpc:multicall(rabbit_nodes:list_running(), application, set_env, [rabbit, consumer_disconnected_timeout, %d]).`,
 		time.Hour.Milliseconds())
-	scenes := map[string]scene{
+	scenarios := map[string]scenario{
 		"native follows the leader":            followingTheLeader(t, c),
 		"an AMQP producer takes its lock back": retakingTheProducerLock(t, c),
 		"an AMQP producer keeps its lock":      keepingTheProducerLock(t, c),
 		"an AMQP standby takes over":           takingOverTheGroupLock(t, c),
 	}
-	queues := awaitReplicas(t, victim)
-	for name, s := range scenes {
-		require.Equal(t, victim.Name, queues[s.queue].Leader, name)
+	queues := awaitReplicas(t, target)
+	for name, s := range scenarios {
+		require.Equal(t, target.Name, queues[s.queue].Leader, name)
 	}
 
-	kill(t, victim)
+	kill(t, target)
 
-	for name, s := range scenes {
+	for name, s := range scenarios {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s.check(t)
@@ -43,7 +43,7 @@ func TestWhileANodeIsDown(t *testing.T) {
 	}
 }
 
-type scene struct {
+type scenario struct {
 	// queue is the stream or lock that the first node must lead.
 	queue string
 	check func(*testing.T)
@@ -51,7 +51,7 @@ type scene struct {
 
 var ledLocally = streams.StreamConfig{LeaderLocator: "client-local"}
 
-func followingTheLeader(t *testing.T, c cluster) scene {
+func followingTheLeader(t *testing.T, c cluster) scenario {
 	client := dial(t, native.list(c, 0))
 	stream := declare(t, client, ledLocally)
 	producer := newProducer(t, client, stream, streams.ProducerConfig{Deduplicate: true})
@@ -59,7 +59,7 @@ func followingTheLeader(t *testing.T, c cluster) scene {
 	publish(t, producer, "before")
 	require.Equal(t, "before", reader.next(t))
 
-	return scene{stream, func(t *testing.T) {
+	return scenario{stream, func(t *testing.T) {
 		publish(t, producer, "after")
 		assert.Equal(t, "after", reader.next(t))
 
@@ -73,13 +73,13 @@ func followingTheLeader(t *testing.T, c cluster) scene {
 
 var named = streams.ProducerConfig{Name: "writer"}
 
-func retakingTheProducerLock(t *testing.T, c cluster) scene {
+func retakingTheProducerLock(t *testing.T, c cluster) scenario {
 	client := dial(t, amqp.list(c, 0))
 	stream := declare(t, client, ledLocally)
 	producer := newProducer(t, client, stream, named)
 	require.NoError(t, producer.Publish(within(t), numbered(1)))
 
-	return scene{sidename.For("producer-lock", stream, named.Name), func(t *testing.T) {
+	return scenario{sidename.For("producer-lock", stream, named.Name), func(t *testing.T) {
 		require.NoError(t, producer.Publish(within(t), numbered(2)))
 		assert.Positive(t, producer.Stats().Reconnects)
 		reader := follow(t, client, stream, streams.ReaderConfig{})
@@ -87,7 +87,7 @@ func retakingTheProducerLock(t *testing.T, c cluster) scene {
 	}}
 }
 
-func keepingTheProducerLock(t *testing.T, c cluster) scene {
+func keepingTheProducerLock(t *testing.T, c cluster) scenario {
 	// The lock's queue is led by the node of its first user.
 	first := dial(t, amqp.list(c, 0))
 	stream := declare(t, first, ledLocally)
@@ -95,20 +95,20 @@ func keepingTheProducerLock(t *testing.T, c cluster) scene {
 	holder := newProducer(t, dial(t, c.Nodes[1].AMQPURL()), stream, named)
 	require.NoError(t, holder.Publish(within(t), numbered(1)))
 
-	return scene{sidename.For("producer-lock", stream, named.Name), func(t *testing.T) {
+	return scenario{sidename.For("producer-lock", stream, named.Name), func(t *testing.T) {
 		require.NoError(t, holder.Publish(within(t), numbered(2)))
-		rival := dial(t, c.Nodes[2].AMQPURL())
+		other := dial(t, c.Nodes[2].AMQPURL())
 		brief, cancel := context.WithTimeout(t.Context(), 3*time.Second)
 		defer cancel()
-		_, err := rival.NewProducer(brief, stream, named)
+		_, err := other.NewProducer(brief, stream, named)
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 
 		require.NoError(t, holder.Close())
-		assert.EqualValues(t, 2, newProducer(t, rival, stream, named).LastSequence())
+		assert.EqualValues(t, 2, newProducer(t, other, stream, named).LastSequence())
 	}}
 }
 
-func takingOverTheGroupLock(t *testing.T, c cluster) scene {
+func takingOverTheGroupLock(t *testing.T, c cluster) scenario {
 	survivor := dial(t, c.Nodes[1].AMQPURL())
 	stream := declare(t, survivor, streams.StreamConfig{})
 	producer := newProducer(t, survivor, stream, streams.ProducerConfig{Deduplicate: true})
@@ -126,7 +126,7 @@ func takingOverTheGroupLock(t *testing.T, c cluster) scene {
 		return err
 	})
 
-	return scene{sidename.For("reader-lock", stream, config.Name), func(t *testing.T) {
+	return scenario{sidename.For("reader-lock", stream, config.Name), func(t *testing.T) {
 		publish(t, producer, "after")
 		assert.Equal(t, "after", standby.next(t))
 		assert.Empty(t, active.bodies)

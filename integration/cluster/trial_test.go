@@ -40,9 +40,9 @@ func (tr trial) run(t *testing.T, c cluster) {
 	for range tr.kills {
 		// One kill nearly always takes a leader from every workload.
 		for spared := workloads; len(spared) > 0; {
-			var victim *testbroker.Node
-			victim, spared = chooseVictim(t, c, spared)
-			rideOutKill(t, victim, workloads)
+			var target *testbroker.Node
+			target, spared = chooseTarget(t, c, spared)
+			rideOutKill(t, target, workloads)
 		}
 	}
 	for i := range tr.restarts {
@@ -84,12 +84,12 @@ func handOverCleanly(w *workload) {
 	require.Zero(w.t, w.handled.counts().repeats, "%v: repeats in clean hand-overs", w.route)
 }
 
-func rideOutKill(t *testing.T, victim *testbroker.Node, workloads []*workload) {
-	revive := kill(t, victim)
+func rideOutKill(t *testing.T, target *testbroker.Node, workloads []*workload) {
+	revive := kill(t, target)
 	killed := time.Now()
 	for _, w := range workloads {
 		w.awaitConfirms()
-		t.Logf("%v: confirms within %v of killing %s", w.route, since(killed), victim.Name)
+		t.Logf("%v: confirms within %v of killing %s", w.route, since(killed), target.Name)
 	}
 	// Native comes last, so that its wait for the broker does not count for AMQP.
 	for _, p := range []protocol{amqp, native} {
@@ -106,9 +106,9 @@ func rideOutKill(t *testing.T, victim *testbroker.Node, workloads []*workload) {
 	}
 }
 
-// chooseVictim returns the node that leads a partition of the most workloads, and
+// chooseTarget returns the node that leads a partition of the most workloads, and
 // the other workloads.
-func chooseVictim(t *testing.T, c cluster, workloads []*workload) (victim *testbroker.Node, spared []*workload) {
+func chooseTarget(t *testing.T, c cluster, workloads []*workload) (target *testbroker.Node, spared []*workload) {
 	queues := awaitReplicas(t, c.Nodes[0])
 	spared = workloads
 	for _, node := range c.Nodes {
@@ -121,11 +121,11 @@ func chooseVictim(t *testing.T, c cluster, workloads []*workload) (victim *testb
 			return false
 		})
 		if len(others) < len(spared) {
-			victim, spared = node, others
+			target, spared = node, others
 		}
 	}
-	require.NotNil(t, victim, "no partition has a leader: %v", queues)
-	return victim, spared
+	require.NotNil(t, target, "no partition has a leader: %v", queues)
+	return target, spared
 }
 
 func since(start time.Time) time.Duration { return time.Since(start).Round(100 * time.Millisecond) }

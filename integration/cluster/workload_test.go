@@ -47,7 +47,7 @@ type workload struct {
 	// stopSending returns once sent is final.
 	stopSending func()
 	members     []*member
-	handled     *ledger
+	handled     *orderCheck
 	// life ends with the first failure in the background.
 	life context.Context
 	fail context.CancelCauseFunc
@@ -63,7 +63,7 @@ type member struct {
 
 // startWorkload sends burst messages at a time, to a group of one.
 func startWorkload(t *testing.T, c cluster, r route, burst int) *workload {
-	w := &workload{route: r, t: t, handled: newLedger(), confirmed: map[string]uint64{}}
+	w := &workload{route: r, t: t, handled: newOrderCheck(), confirmed: map[string]uint64{}}
 	w.life, w.fail = context.WithCancelCause(context.Background())
 	if r.balanced {
 		_, url := r.protocol.proxy(t, c.Nodes...)
@@ -235,7 +235,7 @@ func (w *workload) finish(auditor *streams.Client) (stored, handled tally) {
 		return nil
 	})
 
-	audit := newLedger()
+	audit := newOrderCheck()
 	reader, err := auditor.NewReader(within(t), w.stream, streams.ReaderConfig{From: streams.First(), Until: streams.End()})
 	require.NoError(t, err)
 	defer reader.Close()

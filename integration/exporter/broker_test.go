@@ -48,7 +48,8 @@ func checkMetrics(t *testing.T, brokerURL, managementURL string, forgetsSoon boo
 	var offsets []float64 // a new segment may leave a gap
 	for m, err := range reader.Messages(ctx) {
 		require.NoError(t, err)
-		if offsets = append(offsets, float64(m.Offset)); len(offsets) == 4 {
+		offsets = append(offsets, float64(m.Offset))
+		if len(offsets) == 4 {
 			require.NoError(t, reader.Commit(ctx, m))
 		} else if len(offsets) == 9 {
 			break

@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/common/model"
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel/runnel/integration/testbroker"
 	"github.com/runnel/runnel/internal/cli/exporter"
 	"github.com/runnel/runnel/streams"
 )
@@ -28,7 +29,7 @@ type dialFunc = func(context.Context) (*streams.Client, error)
 
 func dialer(url string) dialFunc {
 	return func(ctx context.Context) (*streams.Client, error) {
-		return streams.Dial(ctx, url, streams.WithLogger(slog.New(slog.DiscardHandler)))
+		return streams.Dial(ctx, url, streams.WithQuietPeriod(testbroker.QuietPeriod), streams.WithLogger(slog.New(slog.DiscardHandler)))
 	}
 }
 

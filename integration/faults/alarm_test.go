@@ -31,7 +31,7 @@ func TestDiskAlarm(t *testing.T) {
 func (a alarm) run(t *testing.T) {
 	var prepared, pressed sync.WaitGroup
 	raised, cleared := make(chan struct{}), make(chan struct{})
-	group := together{t: t}
+	group := subtests{t: t}
 	defer group.wait()
 	for _, p := range protocols {
 		prepared.Add(1)
@@ -41,7 +41,7 @@ func (a alarm) run(t *testing.T) {
 			defer checked()
 			defer ready()
 			t.Run(string(p), func(t *testing.T) {
-				scene := newAlarmScene(t, p)
+				scene := newAlarmScenario(t, p)
 				ready()
 				<-raised
 				scene.checkDuring(t, a.blocks[p])
@@ -68,22 +68,22 @@ const (
 	alarmTotal   = 1000
 )
 
-// An alarmScene has one client that must ride an alarm out, and one that is
+// An alarmScenario has one client that must ride an alarm out, and one that is
 // closed during it.
-type alarmScene struct {
-	victim          *victim
+type alarmScenario struct {
+	proxiedClient   *proxiedClient
 	written, read   stream
 	producer        *streams.Producer
 	follower        *follower
 	named           *streams.Reader
 	sent            uint64
-	closedMeanwhile *subject
+	closedMeanwhile *callFixture
 }
 
-func newAlarmScene(t *testing.T, p protocol) *alarmScene {
-	s := &alarmScene{victim: newVictim(t, p), written: newStream(t), read: newStream(t), closedMeanwhile: newSubject(t, p)}
+func newAlarmScenario(t *testing.T, p protocol) *alarmScenario {
+	s := &alarmScenario{proxiedClient: newProxiedClient(t, p), written: newStream(t), read: newStream(t), closedMeanwhile: newCallFixture(t, p)}
 	s.read.fill(t, 1, alarmBacklog)
-	client := s.victim.Client
+	client := s.proxiedClient.Client
 	s.producer = s.written.producer(t, client, streams.ProducerConfig{})
 	s.follower = follow(t, s.written.reader(t, client, streams.ReaderConfig{From: streams.First()}))
 	// With so little sent ahead, it depends on the broker taking its credit.
@@ -92,18 +92,19 @@ func newAlarmScene(t *testing.T, p protocol) *alarmScene {
 }
 
 // send stops at the first message that has to wait for longer than limit.
-func (s *alarmScene) send(t *testing.T, limit time.Duration) error {
+func (s *alarmScenario) send(t *testing.T, limit time.Duration) error {
 	for ; s.sent < alarmTotal; s.sent++ {
 		ctx, cancel := context.WithTimeout(t.Context(), limit)
 		err := s.producer.Send(ctx, numbered(s.sent+1, alarmBytes))
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *alarmScene) checkDuring(t *testing.T, blocks bool) {
+func (s *alarmScenario) checkDuring(t *testing.T, blocks bool) {
 	if blocks {
 		require.ErrorIs(t, s.send(t, time.Second), context.DeadlineExceeded)
 		require.ErrorIs(t, s.producer.Flush(limited(t, callLimit)), context.DeadlineExceeded)
@@ -113,7 +114,7 @@ func (s *alarmScene) checkDuring(t *testing.T, blocks bool) {
 	}
 
 	// Readers share the blocked producer's client: one is new, and one cannot save.
-	for _, reader := range []*streams.Reader{s.named, s.read.reader(t, s.victim.Client, streams.ReaderConfig{From: streams.First()})} {
+	for _, reader := range []*streams.Reader{s.named, s.read.reader(t, s.proxiedClient.Client, streams.ReaderConfig{From: streams.First()})} {
 		f := follow(t, reader)
 		f.awaitNumber(t, alarmBacklog)
 		assert.Equal(t, exactly(alarmBacklog), f.tally())
@@ -127,17 +128,17 @@ func (s *alarmScene) checkDuring(t *testing.T, blocks bool) {
 	}
 }
 
-func (s *alarmScene) checkAfter(t *testing.T) {
+func (s *alarmScenario) checkAfter(t *testing.T) {
 	ctx := limited(t, patience)
 	require.NoError(t, s.send(t, patience))
 	require.NoError(t, s.producer.Flush(ctx))
 	s.follower.awaitNumber(t, alarmTotal)
 	assert.Equal(t, exactly(alarmTotal), s.written.stored(t))
 	assert.Equal(t, exactly(alarmTotal), s.follower.tally())
-	assert.Zero(t, s.victim.reconnects.Load(), "an alarm is not a broken link")
+	assert.Zero(t, s.proxiedClient.reconnects.Load(), "an alarm is not a broken link")
 
 	require.NoError(t, s.named.Close())
-	places, err := s.victim.Checkpoints(ctx, streams.ReaderRef{Stream: s.read.name, Name: "reader"})
+	places, err := s.proxiedClient.Checkpoints(ctx, streams.ReaderRef{Stream: s.read.name, Name: "reader"})
 	require.NoError(t, err)
 	assert.Zero(t, places[0].Lag)
 }

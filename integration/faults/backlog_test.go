@@ -81,7 +81,8 @@ func (s stall) run(ctx context.Context, client *streams.Client, stream string) e
 		heap uint64
 	)
 	err = reader.Run(ctx, func(_ context.Context, m *streams.Message) error {
-		if read.see(m); numberOf(m) == s.At {
+		read.see(m)
+		if numberOf(m) == s.At {
 			heap = peakHeap(s.For)
 		}
 		return nil
@@ -103,7 +104,7 @@ func peakHeap(during time.Duration) (peak uint64) {
 }
 
 func stallTrial(t *testing.T, backlogs map[string]backlog, stallFor time.Duration) {
-	group := together{t: t}
+	group := subtests{t: t}
 	defer group.wait()
 	for name, b := range backlogs {
 		group.run(name, func(t *testing.T) {

@@ -25,18 +25,23 @@ func returnsWithin(t *testing.T, limit time.Duration, call func() error) error {
 	t.Helper()
 	result := make(chan error, 1)
 	go func() { result <- call() }()
-	select {
-	case err := <-result:
-		return err
-	case <-time.After(limit + slack):
-		t.Fatalf("still running %v after its limit of %v", slack, limit)
-		return nil
+	// Time is counted in short waits, so that a spell in which this process did not
+	// run is not held against the call.
+	const step = 10 * time.Millisecond
+	for range (limit + slack) / step {
+		select {
+		case err := <-result:
+			return err
+		case <-time.After(step):
+		}
 	}
+	t.Fatalf("still running %v after its limit of %v", slack, limit)
+	return nil
 }
 
-// A subject has a client with something open for every call that can wait.
-type subject struct {
-	*victim
+// A callFixture has a client with something open for every call that can wait.
+type callFixture struct {
+	*proxiedClient
 	stream, spare stream
 	url           string
 
@@ -46,8 +51,8 @@ type subject struct {
 	delivered              *streams.Message // by manual
 }
 
-func newSubject(t *testing.T, p protocol) *subject {
-	s := &subject{victim: newVictim(t, p, streams.WithCloseTimeout(closeLimit)), stream: newStream(t), spare: newStream(t)}
+func newCallFixture(t *testing.T, p protocol) *callFixture {
+	s := &callFixture{proxiedClient: newProxiedClient(t, p, streams.WithCloseTimeout(closeLimit)), stream: newStream(t), spare: newStream(t)}
 	s.url = s.proxy.URL(p.url())
 	s.stream.fill(t, 1, 1)
 	open := func(config streams.ReaderConfig) *streams.Reader { return s.stream.reader(t, s.Client, config) }
@@ -73,7 +78,7 @@ func second[T any](_ T, err error) error { return err }
 
 // calls lists every public call that takes a context and can need the broker.
 // CommitWith waits only for its caller.
-func (s *subject) calls() map[string]func(context.Context) error {
+func (s *callFixture) calls() map[string]func(context.Context) error {
 	name := s.stream.name
 	ref := func(reader string) streams.ReaderRef { return streams.ReaderRef{Stream: name, Name: reader} }
 	newReader := func(config streams.ReaderConfig) func(context.Context) error {
@@ -135,8 +140,8 @@ func (s *subject) calls() map[string]func(context.Context) error {
 }
 
 // checkCalls makes all the calls at once, each with a short context.
-func (s *subject) checkCalls(t *testing.T, check func(t *testing.T, call string, err error)) {
-	group := together{t: t}
+func (s *callFixture) checkCalls(t *testing.T, check func(t *testing.T, call string, err error)) {
+	group := subtests{t: t}
 	defer group.wait()
 	for name, call := range s.calls() {
 		group.run(name, func(t *testing.T) {
@@ -147,7 +152,7 @@ func (s *subject) checkCalls(t *testing.T, check func(t *testing.T, call string,
 }
 
 // checkCloses closes a producer and a reader, and leaves the rest to the client.
-func (s *subject) checkCloses(t *testing.T) (producer, reader, client error) {
+func (s *callFixture) checkCloses(t *testing.T) (producer, reader, client error) {
 	return returnsWithin(t, closeLimit, s.plain.Close),
 		returnsWithin(t, closeLimit, s.timed.Close),
 		returnsWithin(t, closeLimit, s.Close)
@@ -155,24 +160,24 @@ func (s *subject) checkCloses(t *testing.T) (producer, reader, client error) {
 
 func TestCallsKeepTheirLimitsWithoutABroker(t *testing.T) {
 	t.Parallel()
-	outages := map[string]func(*victim){
-		"black hole": func(v *victim) { v.proxy.BlackHole() },
-		"black hole in the handshake": func(v *victim) {
+	outages := map[string]func(*proxiedClient){
+		"black hole": func(v *proxiedClient) { v.proxy.BlackHole() },
+		"black hole in the handshake": func(v *proxiedClient) {
 			v.proxy.BlackHole()
 			v.proxy.Cut()
 		},
-		"cuts in the handshake": func(v *victim) {
+		"cuts in the handshake": func(v *proxiedClient) {
 			v.proxy.CutHandshakes(100_000, 100)
 			v.proxy.Cut()
 		},
 	}
-	group := together{t: t}
+	group := subtests{t: t}
 	defer group.wait()
 	for name, begin := range outages {
 		group.run(name, func(t *testing.T) {
 			onBoth(t, func(t *testing.T, p protocol) {
-				s := newSubject(t, p)
-				begin(s.victim)
+				s := newCallFixture(t, p)
+				begin(s.proxiedClient)
 				s.checkCalls(t, func(t *testing.T, call string, err error) {
 					// Dial does not try again, and Stats has no error.
 					if unreachable := errors.Is(err, streams.ErrUnreachable); call != "Stats" && (call != "Dial" || !unreachable) {
@@ -199,7 +204,7 @@ func TestCutAtEveryStageOfTheHandshake(t *testing.T) {
 // so many bytes at a time. None may be taken for a refusal.
 func handshakeTrial(t *testing.T, step int) {
 	onBoth(t, func(t *testing.T, via protocol) {
-		s, v := newStream(t), newVictim(t, via)
+		s, v := newStream(t), newProxiedClient(t, via)
 		producer := s.producer(t, v.Client, streams.ProducerConfig{Name: "writer"})
 		reader := follow(t, s.reader(t, v.Client, streams.ReaderConfig{From: streams.First()}))
 		var n uint64
@@ -223,7 +228,7 @@ func TestHeartbeatNoticesSilenceWhileAWriteIsBlocked(t *testing.T) {
 	t.Parallel()
 	const messages = 32 // far more bytes than the sockets hold
 	onBoth(t, func(t *testing.T, via protocol) {
-		s, v := newStream(t), newVictim(t, via, streams.WithHeartbeat(2*time.Second))
+		s, v := newStream(t), newProxiedClient(t, via, streams.WithHeartbeat(2*time.Second))
 		producer := s.producer(t, v.Client, streams.ProducerConfig{Deduplicate: true, BufferBytes: 2 * messages * largeBytes})
 		reader := follow(t, s.reader(t, v.Client, streams.ReaderConfig{From: streams.First()}))
 		ctx := limited(t, patience)

@@ -24,7 +24,7 @@ func TestChaosStalledHandler(t *testing.T) {
 	}, 30*time.Second)
 }
 
-func TestChaosCrowdThroughRestartsWithCloseRacingCuts(t *testing.T) { crowdTrial(t, 3, 100) }
+func TestChaosManySendersThroughRestartsWithCloseRacingCuts(t *testing.T) { sendersTrial(t, 3, 100) }
 
 func TestChaosCutAtEveryStageOfTheHandshake(t *testing.T) { handshakeTrial(t, 1) }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel/runnel/integration/testbroker"
 	"github.com/runnel/runnel/streams"
 )
 
@@ -46,7 +47,7 @@ func doJob(ctx context.Context) error {
 	if err := json.Unmarshal([]byte(os.Getenv(jobVariable)), &j); err != nil {
 		return err
 	}
-	var options []streams.Option
+	options := []streams.Option{streams.WithQuietPeriod(testbroker.QuietPeriod)}
 	if j.Heartbeat > 0 {
 		options = append(options, streams.WithHeartbeat(j.Heartbeat))
 	}
@@ -67,7 +68,7 @@ func doJob(ctx context.Context) error {
 
 type child struct {
 	process        *os.Process
-	stdout, stderr transcript
+	stdout, stderr syncBuffer
 	done           chan struct{}
 	err            error // once done
 }

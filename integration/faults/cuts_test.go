@@ -19,15 +19,15 @@ func seeded(tb testing.TB) *rand.Rand {
 // handshakeBytes is about what the broker sends in either protocol's handshake.
 const handshakeBytes = 500
 
-// A cut is a fault that has been set for a victim, and may be yet to strike.
+// A cut is a fault that has been set for a proxiedClient, and may be yet to strike.
 type cut struct {
-	victim *victim
-	before int64
+	proxiedClient *proxiedClient
+	before        int64
 }
 
 // cutSomehow picks a way to break a link that is about to carry at least so many
 // bytes of messages in one direction.
-func (v *victim) cutSomehow(random *rand.Rand, messages faultproxy.Direction, bytes int) cut {
+func (v *proxiedClient) cutSomehow(random *rand.Rand, messages faultproxy.Direction, bytes int) cut {
 	c := cut{v, v.reconnects.Load()}
 	replies := faultproxy.ToClient
 	if messages == faultproxy.ToClient {
@@ -52,14 +52,14 @@ func (v *victim) cutSomehow(random *rand.Rand, messages faultproxy.Direction, by
 	return c
 }
 
-// awaitRecovery waits for the reconnect that proves the cut. If the victim runs
+// awaitRecovery waits for the reconnect that proves the cut. If the proxiedClient runs
 // out of work first, the cut hit a side connection or nothing, and all are cut.
 func (c cut) awaitRecovery(tb testing.TB, idle func() bool) {
 	tb.Helper()
-	recovered := func() bool { return c.victim.reconnects.Load() > c.before }
+	recovered := func() bool { return c.proxiedClient.reconnects.Load() > c.before }
 	await(tb, "the cut to strike", func() bool { return recovered() || idle() })
 	if !recovered() {
-		c.victim.proxy.Cut()
+		c.proxiedClient.proxy.Cut()
 		await(tb, "a reconnect", recovered)
 	}
 }

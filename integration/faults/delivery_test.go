@@ -35,7 +35,7 @@ func (d deliveryTrial) run(t *testing.T) {
 	for i := range kills {
 		kills[i] = &kill{begun: make(chan struct{}), over: make(chan struct{})}
 	}
-	group := together{t: t}
+	group := subtests{t: t}
 	for _, p := range protocols {
 		for kind, config := range kinds {
 			arrivals := make([]func(), len(kills))
@@ -81,7 +81,7 @@ func (d deliveryTrial) deliver(t *testing.T, p protocol, config streams.Producer
 			confirmed.Add(uint64(r.Messages))
 		}
 	}
-	s, writing, reading := newStream(t), newVictim(t, p), newVictim(t, p)
+	s, writing, reading := newStream(t), newProxiedClient(t, p), newProxiedClient(t, p)
 	producer := s.producer(t, writing.Client, config)
 	reader := follow(t, s.reader(t, reading.Client, streams.ReaderConfig{From: streams.First()}))
 

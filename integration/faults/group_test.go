@@ -23,17 +23,18 @@ func pairTrial(t *testing.T, cuts int) {
 		s, random := newStream(t), seeded(t)
 		var (
 			handled audit
-			members [2]*victim
+			members [2]*proxiedClient
 			readers [2]*follower
 			active  [2]atomic.Bool
 			terms   atomic.Int64
 		)
 		for i := range members {
-			members[i] = newVictim(t, p)
+			members[i] = newProxiedClient(t, p)
 			readers[i] = followInto(t, s.reader(t, members[i].Client, streams.ReaderConfig{
 				Name: "pair", SingleActive: true, From: streams.First(), CommitEvery: 100,
 				OnActive: func(_ string, is bool) {
-					if active[i].Store(is); is {
+					active[i].Store(is)
+					if is {
 						terms.Add(1)
 					}
 				},
@@ -44,7 +45,8 @@ func pairTrial(t *testing.T, cuts int) {
 		for round := range cuts {
 			leader := 0
 			await(t, "one active member", func() bool {
-				if leader = 0; active[1].Load() {
+				leader = 0
+				if active[1].Load() {
 					leader = 1
 				}
 				return reached(total) && active[leader].Load() && !active[1-leader].Load()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -36,7 +37,7 @@ func requireReads(t *testing.T, reader *follower, n uint64) {
 func TestNextReaderCutBeforeItsFirstDelivery(t *testing.T) {
 	t.Parallel()
 	onEmptyAndUsed(t, func(t *testing.T, p protocol, s stream) {
-		v := newVictim(t, p)
+		v := newProxiedClient(t, p)
 		reader := follow(t, s.reader(t, v.Client, streams.ReaderConfig{From: streams.Next()}))
 		v.disconnect()
 		s.fill(t, 1, 10)
@@ -80,18 +81,18 @@ func TestNextReaderKilledBeforeItsFirstDelivery(t *testing.T) {
 	})
 }
 
-// A pair is a producer and a reader that have passed message 1 through a victim.
+// A pair is a producer and a reader that have passed message 1 through a proxiedClient.
 type pair struct {
-	stream   stream
-	victim   *victim
-	producer *streams.Producer
-	reader   *follower
+	stream        stream
+	proxiedClient *proxiedClient
+	producer      *streams.Producer
+	reader        *follower
 }
 
-func newPair(t *testing.T, v *victim) pair {
+func newPair(t *testing.T, v *proxiedClient) pair {
 	s := newStream(t)
 	p := pair{
-		stream: s, victim: v,
+		stream: s, proxiedClient: v,
 		producer: s.producer(t, v.Client, streams.ProducerConfig{}),
 		reader:   follow(t, s.reader(t, v.Client, streams.ReaderConfig{From: streams.First()})),
 	}
@@ -100,21 +101,31 @@ func newPair(t *testing.T, v *victim) pair {
 	return p
 }
 
-func (p pair) requireStopped(t *testing.T, cause error) {
-	err := p.producer.Publish(limited(t, patience), numbered(2, bodyBytes))
+// publishUntilRefused returns how many of the producer's messages were confirmed
+// before one failed, given how many were so far.
+func (p pair) publishUntilRefused(t *testing.T, confirmed uint64) uint64 {
+	ctx := limited(t, patience)
+	for p.producer.Publish(ctx, numbered(confirmed+1, bodyBytes)) == nil {
+		confirmed++
+	}
+	return confirmed
+}
+
+func (p pair) requireStopped(t *testing.T, cause error, confirmed uint64) {
+	err := p.producer.Publish(limited(t, patience), numbered(confirmed+1, bodyBytes))
 	require.ErrorIs(t, err, cause)
 	var failure *streams.ProducerError
 	require.ErrorAs(t, err, &failure)
-	assert.EqualValues(t, 1, failure.Confirmed)
-	assert.ErrorIs(t, p.producer.Send(t.Context(), numbered(3, bodyBytes)), cause)
+	assert.EqualValues(t, confirmed, failure.Confirmed)
+	assert.ErrorIs(t, p.producer.Send(t.Context(), numbered(confirmed+2, bodyBytes)), cause)
 	assert.ErrorIs(t, p.reader.failure(t), cause)
 	assert.ErrorIs(t, p.reader.Stats(t.Context()).LastError, cause)
-	p.victim.awaitLog(t, "level=ERROR", "the producer stopped", p.stream.name)
-	p.victim.awaitLog(t, "level=ERROR", "the reader stopped", p.stream.name)
+	p.proxiedClient.awaitLog(t, "level=ERROR", "the producer stopped", p.stream.name)
+	p.proxiedClient.awaitLog(t, "level=ERROR", "the reader stopped", p.stream.name)
 }
 
 // awaitLog waits for a line that has all the parts.
-func (v *victim) awaitLog(t *testing.T, parts ...string) {
+func (v *proxiedClient) awaitLog(t *testing.T, parts ...string) {
 	t.Helper()
 	await(t, fmt.Sprintf("a log line with %q", parts), func() bool {
 		for line := range strings.Lines(v.log.String()) {
@@ -134,18 +145,34 @@ func TestDeletedStreamIsFinal(t *testing.T) {
 	t.Parallel()
 	onBoth(t, func(t *testing.T, via protocol) {
 		t.Run("connected", func(t *testing.T) {
-			p := newPair(t, newVictim(t, via))
+			p := newPair(t, newProxiedClient(t, via))
 			require.NoError(t, p.stream.direct.Delete(limited(t, patience), p.stream.name))
-			p.requireStopped(t, streams.ErrStreamNotFound)
+			// The broker answers the delete before it has stopped the stream's writer.
+			p.requireStopped(t, streams.ErrStreamNotFound, p.publishUntilRefused(t, 1))
 		})
 		t.Run("during an outage", func(t *testing.T) {
-			p := newPair(t, newVictim(t, via))
-			p.victim.disconnect()
+			p := newPair(t, newProxiedClient(t, via))
+			p.proxiedClient.disconnect()
 			require.NoError(t, p.stream.direct.Delete(limited(t, patience), p.stream.name))
-			p.victim.proxy.Resume()
-			p.requireStopped(t, streams.ErrStreamNotFound)
+			p.proxiedClient.proxy.Resume()
+			p.requireStopped(t, streams.ErrStreamNotFound, 1)
 		})
 	})
+}
+
+// The broker's coordinator answers a delete once it has recorded it, and then has
+// a supervisor stop the stream's writer. Pausing the supervisor holds that gap
+// open, for the whole broker, so this test is not parallel.
+func TestProducerStopsWhenADeletedStreamsWriterStopsLate(t *testing.T) {
+	p := newPair(t, newProxiedClient(t, native))
+	resume := sync.OnceFunc(func() { ctl(t, "eval", "sys:resume(osiris_server_sup).") })
+	ctl(t, "eval", "sys:suspend(osiris_server_sup).")
+	defer resume()
+
+	require.NoError(t, p.stream.direct.Delete(limited(t, patience), p.stream.name))
+	require.NoError(t, p.producer.Publish(limited(t, patience), numbered(2, bodyBytes)), "the writer still confirms")
+	resume()
+	p.requireStopped(t, streams.ErrStreamNotFound, p.publishUntilRefused(t, 2))
 }
 
 func TestRevokedAccessIsFinal(t *testing.T) {
@@ -156,29 +183,29 @@ func TestRevokedAccessIsFinal(t *testing.T) {
 	ctl(t, "set_permissions", user, ".*", ".*", ".*")
 	pairs := map[protocol]pair{}
 	for _, via := range protocols {
-		pairs[via] = newPair(t, newVictimAs(t, via, url.UserPassword(user, password)))
+		pairs[via] = newPair(t, newProxiedClientAs(t, via, url.UserPassword(user, password)))
 	}
 	ctl(t, "set_permissions", user, "^$", "^$", "^$")
 	onBoth(t, func(t *testing.T, via protocol) {
 		p := pairs[via]
-		p.victim.proxy.Cut() // The broker does not check an open link again.
-		p.requireStopped(t, streams.ErrAccessDenied)
-		assert.NotContains(t, p.victim.log.String(), password)
+		p.proxiedClient.proxy.Cut() // The broker does not check an open link again.
+		p.requireStopped(t, streams.ErrAccessDenied, 1)
+		assert.NotContains(t, p.proxiedClient.log.String(), password)
 	})
 }
 
 func TestStateChangesAreLogged(t *testing.T) {
 	t.Parallel()
 	onBoth(t, func(t *testing.T, via protocol) {
-		p := newPair(t, newVictim(t, via))
-		p.victim.disconnect()
+		p := newPair(t, newProxiedClient(t, via))
+		p.proxiedClient.disconnect()
 		for _, role := range []string{"role=producer", "role=reader"} {
-			p.victim.awaitLog(t, "level=WARN", "link lost", role, p.stream.name, "error=")
+			p.proxiedClient.awaitLog(t, "level=WARN", "link lost", role, p.stream.name, "error=")
 		}
-		assert.NotContains(t, p.victim.log.String(), "link restored")
-		p.victim.proxy.Resume()
+		assert.NotContains(t, p.proxiedClient.log.String(), "link restored")
+		p.proxiedClient.proxy.Resume()
 		for _, role := range []string{"role=producer", "role=reader"} {
-			p.victim.awaitLog(t, "level=INFO", "link restored", role, p.stream.name)
+			p.proxiedClient.awaitLog(t, "level=INFO", "link restored", role, p.stream.name)
 		}
 	})
 }
@@ -186,11 +213,11 @@ func TestStateChangesAreLogged(t *testing.T) {
 func TestStreamRecreatedDuringAnOutage(t *testing.T) {
 	t.Parallel()
 	onBoth(t, func(t *testing.T, p protocol) {
-		group := together{t: t}
+		group := subtests{t: t}
 		defer group.wait()
 		for name, messages := range map[string]uint64{"empty": 0, "shorter": 5, "longer": 50} {
 			group.run(name, func(t *testing.T) {
-				s, v, ctx := newStream(t), newVictim(t, p), limited(t, patience)
+				s, v, ctx := newStream(t), newProxiedClient(t, p), limited(t, patience)
 				s.fill(t, 1, 20)
 				reader := follow(t, s.reader(t, v.Client, streams.ReaderConfig{From: streams.First()}))
 				reader.awaitNumber(t, 20)

@@ -22,7 +22,7 @@ func BenchmarkResume(b *testing.B) {
 }
 
 func resumeProducer(b *testing.B, p protocol, config streams.ProducerConfig) {
-	s, v := newStream(b), newVictim(b, p)
+	s, v := newStream(b), newProxiedClient(b, p)
 	producer := s.producer(b, v.Client, config)
 	var n uint64
 	send := func() {
@@ -37,7 +37,7 @@ func resumeProducer(b *testing.B, p protocol, config streams.ProducerConfig) {
 }
 
 func resumeReader(b *testing.B, p protocol) {
-	s, v := newStream(b), newVictim(b, p)
+	s, v := newStream(b), newProxiedClient(b, p)
 	producer := s.producer(b, s.direct, streams.ProducerConfig{})
 	reader := s.reader(b, v.Client, streams.ReaderConfig{From: streams.First()})
 	delivered, done := make(chan struct{}, 1), make(chan error, 1)
@@ -58,7 +58,7 @@ func resumeReader(b *testing.B, p protocol) {
 
 // timeCuts has start put a message on its way while the proxy holds all traffic,
 // cuts, and times finish.
-func timeCuts(b *testing.B, v *victim, start, finish func()) {
+func timeCuts(b *testing.B, v *proxiedClient, start, finish func()) {
 	var times []time.Duration
 	for b.Loop() {
 		v.proxy.Stall()

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel/runnel/integration/faultproxy"
+	"github.com/runnel/runnel/integration/testbroker"
 	"github.com/runnel/runnel/streams"
 )
 
@@ -45,21 +46,21 @@ func (p protocol) addr() string {
 	return broker.Nodes[0].AMQPAddr
 }
 
-// together runs subtests all at once, and waits for them. Unlike Parallel it is
+// subtests runs subtests all at once, and waits for them. Unlike Parallel it is
 // not limited by the number of processors.
-type together struct {
+type subtests struct {
 	t   *testing.T
 	all sync.WaitGroup
 }
 
-func (g *together) run(name string, test func(*testing.T)) {
+func (g *subtests) run(name string, test func(*testing.T)) {
 	g.all.Go(func() { g.t.Run(name, test) })
 }
 
-func (g *together) wait() { g.all.Wait() }
+func (g *subtests) wait() { g.all.Wait() }
 
 func onBoth(t *testing.T, test func(*testing.T, protocol)) {
-	group := together{t: t}
+	group := subtests{t: t}
 	for _, p := range protocols {
 		group.run(string(p), func(t *testing.T) { test(t, p) })
 	}
@@ -106,25 +107,25 @@ func persistDeclarations(tb testing.TB) {
 	}
 }
 
-// A transcript collects text from several goroutines.
-type transcript struct {
+// A syncBuffer collects text from several goroutines.
+type syncBuffer struct {
 	mu   sync.Mutex
 	text bytes.Buffer
 }
 
-func (s *transcript) Write(p []byte) (int, error) {
+func (s *syncBuffer) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.text.Write(p)
 }
 
-func (s *transcript) String() string {
+func (s *syncBuffer) String() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.text.String()
 }
 
-func (s *transcript) showOnFailure(tb testing.TB, title string) {
+func (s *syncBuffer) showOnFailure(tb testing.TB, title string) {
 	tb.Cleanup(func() {
 		if text := s.String(); tb.Failed() && text != "" {
 			tb.Logf("%s:\n%s", title, text[max(0, len(text)-3000):])
@@ -132,22 +133,22 @@ func (s *transcript) showOnFailure(tb testing.TB, title string) {
 	})
 }
 
-// A victim is a client whose every connection passes through its own proxy.
-type victim struct {
+// A proxiedClient is a client whose every connection passes through its own proxy.
+type proxiedClient struct {
 	*streams.Client
 	proxy       *faultproxy.Proxy
-	log         transcript
+	log         syncBuffer
 	reconnects  atomic.Int64
 	onReconnect atomic.Pointer[func()]
 }
 
-func newVictim(tb testing.TB, p protocol, options ...streams.Option) *victim {
-	return newVictimAs(tb, p, url.UserPassword("guest", "guest"), options...)
+func newProxiedClient(tb testing.TB, p protocol, options ...streams.Option) *proxiedClient {
+	return newProxiedClientAs(tb, p, url.UserPassword("guest", "guest"), options...)
 }
 
-func newVictimAs(tb testing.TB, p protocol, user *url.Userinfo, options ...streams.Option) *victim {
+func newProxiedClientAs(tb testing.TB, p protocol, user *url.Userinfo, options ...streams.Option) *proxiedClient {
 	tb.Helper()
-	v := &victim{proxy: faultproxy.New(tb, p.addr())}
+	v := &proxiedClient{proxy: faultproxy.New(tb, p.addr())}
 	v.log.showOnFailure(tb, "the client's log")
 	address, err := url.Parse(v.proxy.URL(p.url()))
 	require.NoError(tb, err)
@@ -158,7 +159,7 @@ func newVictimAs(tb testing.TB, p protocol, user *url.Userinfo, options ...strea
 	return v
 }
 
-func (v *victim) reconnected(streams.Reconnect) {
+func (v *proxiedClient) reconnected(streams.Reconnect) {
 	v.reconnects.Add(1)
 	if tell := v.onReconnect.Load(); tell != nil {
 		(*tell)()
@@ -166,7 +167,7 @@ func (v *victim) reconnected(streams.Reconnect) {
 }
 
 // disconnect keeps the client from the broker until the proxy resumes.
-func (v *victim) disconnect() {
+func (v *proxiedClient) disconnect() {
 	v.proxy.Refuse()
 	v.proxy.Cut()
 }
@@ -175,7 +176,8 @@ func quietly() streams.Option { return streams.WithLogger(slog.New(slog.DiscardH
 
 func dial(tb testing.TB, address string, options ...streams.Option) *streams.Client {
 	tb.Helper()
-	client, err := streams.Dial(limited(tb, patience), address, append([]streams.Option{quietly()}, options...)...)
+	defaults := []streams.Option{quietly(), streams.WithQuietPeriod(testbroker.QuietPeriod)}
+	client, err := streams.Dial(limited(tb, patience), address, append(defaults, options...)...)
 	require.NoError(tb, err)
 	tb.Cleanup(func() { client.Close() })
 	return client

@@ -29,18 +29,18 @@ func splitTrial(t *testing.T, size, cuts int) {
 	for kind, config := range kinds {
 		t.Run(kind, func(t *testing.T) {
 			onBoth(t, func(t *testing.T, from protocol) {
-				s, writing := newStream(t), newVictim(t, from)
+				s, writing := newStream(t), newProxiedClient(t, from)
 				producer := s.producer(t, writing.Client, config)
 				writing.cutDuring(t, faultproxy.ToBroker, size, cuts, func(ctx context.Context) error {
 					return producer.Publish(ctx, streams.Message{Body: body, Sequence: 1, ID: "large"})
 				})
-				onBoth(t, func(t *testing.T, to protocol) { readSplit(t, s, newVictim(t, to), body, cuts) })
+				onBoth(t, func(t *testing.T, to protocol) { readSplit(t, s, newProxiedClient(t, to), body, cuts) })
 			})
 		})
 	}
 }
 
-func readSplit(t *testing.T, s stream, reading *victim, body []byte, cuts int) {
+func readSplit(t *testing.T, s stream, reading *proxiedClient, body []byte, cuts int) {
 	var abandoned atomic.Int64
 	// Without a small buffer the message might be in before the first cut.
 	reader := s.reader(t, reading.Client, streams.ReaderConfig{
@@ -61,7 +61,7 @@ func readSplit(t *testing.T, s stream, reading *victim, body []byte, cuts int) {
 }
 
 // cutDuring runs a transfer of size bytes, and cuts it so many times on the way.
-func (v *victim) cutDuring(t *testing.T, d faultproxy.Direction, size, cuts int, transfer func(context.Context) error) {
+func (v *proxiedClient) cutDuring(t *testing.T, d faultproxy.Direction, size, cuts int, transfer func(context.Context) error) {
 	random, share := seeded(t), size/(cuts+2)
 	arm := func() { v.proxy.CutAfter(d, share/2+random.IntN(share/2)) }
 	// The hook runs before the restored link moves on, so no cut comes too late.

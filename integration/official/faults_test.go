@@ -173,7 +173,8 @@ func TestPrivateBroker(t *testing.T) {
 		for m, err := range reader.Messages(ctx) {
 			require.NoError(t, err)
 			require.Equal(t, last+1, m.Sequence)
-			if last = m.Sequence; last == count {
+			last = m.Sequence
+			if last == count {
 				break
 			}
 		}

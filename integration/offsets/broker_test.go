@@ -41,7 +41,7 @@ func TestOnBroker(t *testing.T) {
 			overNative, err := native.Dial(t.Context(), broker.NativeURL(), transport.Options{})
 			require.NoError(t, err)
 			t.Cleanup(func() { overNative.Close() })
-			overAMQP, err := amqp.Dial(t.Context(), broker.AMQPURL(), transport.Options{})
+			overAMQP, err := amqp.Dial(t.Context(), broker.AMQPURL(), transport.Options{QuietPeriod: testbroker.QuietPeriod})
 			require.NoError(t, err)
 			t.Cleanup(func() { overAMQP.Close() })
 			test(protocols{overNative, overAMQP}, t)
@@ -55,7 +55,8 @@ type retrying struct{ *offsets.Stream }
 
 func (s retrying) Load(ctx context.Context, key offsets.Key) (checkpoint offsets.Checkpoint, err error) {
 	for range 3 {
-		if checkpoint, err = s.Stream.Load(ctx, key); !errors.Is(err, transport.ErrUnavailable) {
+		checkpoint, err = s.Stream.Load(ctx, key)
+		if !errors.Is(err, transport.ErrUnavailable) {
 			break
 		}
 	}

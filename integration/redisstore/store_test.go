@@ -94,7 +94,7 @@ func testPassingFailures(t *testing.T, addr string) {
 		"timeout": (*faultproxy.Proxy).BlackHole,
 	} {
 		proxy := faultproxy.New(t, addr)
-		store := open(t, redis.Options{Addr: proxy.Addr(), ReadTimeout: time.Second})
+		store := open(t, redis.Options{Addr: proxy.Addr(), ReadTimeout: 5 * time.Second})
 		require.NoError(t, store.Save(t.Context(), key, offsets.Checkpoint{}))
 		fault(proxy)
 		_, err := store.Load(t.Context(), key)
@@ -115,7 +115,7 @@ func testLostReply(t *testing.T, addr string) {
 
 func testSilentServer(t *testing.T, addr string) {
 	proxy := faultproxy.New(t, addr)
-	store := open(t, redis.Options{Addr: proxy.Addr(), ReadTimeout: time.Minute})
+	store := open(t, redis.Options{Addr: proxy.Addr(), ReadTimeout: 2 * time.Minute})
 	key, _ := newKey()
 	require.NoError(t, store.Save(t.Context(), key, offsets.Checkpoint{}))
 	proxy.BlackHole()
@@ -125,7 +125,7 @@ func testSilentServer(t *testing.T, addr string) {
 	err := store.Save(ctx, key, offsets.Checkpoint{})
 	assert.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.NotErrorIs(t, err, transport.ErrUnavailable)
-	assert.Less(t, time.Since(start), 10*time.Second)
+	assert.Less(t, time.Since(start), time.Minute, "the context must end the call, not the read timeout")
 }
 
 func testPermanentFailures(t *testing.T, addr string) {

@@ -8,7 +8,6 @@ import (
 	"flag"
 	"os"
 	"testing"
-	"time"
 
 	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/redis/go-redis/v9"
@@ -31,7 +30,7 @@ func onBoth(t *testing.T, test func(t *testing.T, protocol, url string, client *
 	for protocol, url := range map[string]string{"native": broker.NativeURL(), "amqp": broker.AMQPURL()} {
 		t.Run(protocol, func(t *testing.T) {
 			t.Parallel()
-			client, err := streams.Dial(t.Context(), url, streams.WithQuietPeriod(time.Second))
+			client, err := streams.Dial(t.Context(), url, streams.WithQuietPeriod(testbroker.QuietPeriod))
 			require.NoError(t, err)
 			t.Cleanup(func() { client.Close() })
 			test(t, protocol, url, client)

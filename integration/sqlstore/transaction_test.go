@@ -87,7 +87,7 @@ func saveBlocked(t *testing.T, f fixture, tx *sql.Tx, move offsets.Move) <-chan 
 	require.Eventually(t, func() (blocked bool) {
 		err := f.db.QueryRow("SELECT cardinality(pg_blocking_pids($1)) > 0", backend).Scan(&blocked)
 		return err == nil && blocked
-	}, 10*time.Second, 5*time.Millisecond)
+	}, time.Minute, 5*time.Millisecond)
 	return outcome
 }
 

@@ -16,6 +16,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/runnel/runnel/integration/testbroker"
 	"github.com/runnel/runnel/streams"
 	"github.com/runnel/runnel/telemetry"
 )
@@ -60,7 +61,8 @@ func newRig(t *testing.T, url string, propagator propagation.TextMapPropagator) 
 }
 
 func (r *rig) dial(url string) *streams.Client {
-	client, err := streams.Dial(r.ctx, url, streams.WithHooks(r.hooks), streams.WithLogger(slog.New(slog.DiscardHandler)))
+	client, err := streams.Dial(r.ctx, url, streams.WithHooks(r.hooks),
+		streams.WithQuietPeriod(testbroker.QuietPeriod), streams.WithLogger(slog.New(slog.DiscardHandler)))
 	require.NoError(r, err)
 	r.Cleanup(func() { client.Close() })
 	return client

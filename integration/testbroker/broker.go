@@ -39,6 +39,10 @@ const (
 	bootTimeout    = 3 * time.Minute
 )
 
+// QuietPeriod replaces the client's default in tests. A busy machine can keep a
+// broker quiet for longer than that, and over AMQP a stream would then seem empty.
+const QuietPeriod = time.Second
+
 // Options says what a broker must offer. The zero value accepts the shared
 // broker in the environment; every option but Management implies Private.
 type Options struct {

@@ -91,7 +91,8 @@ func (a *app) bench(ctx context.Context, o benchOptions) error {
 	for _, url := range endpoint.Split(a.urls()) {
 		r, err := a.benchURL(ctx, url, o)
 		if err != nil {
-			if failures = append(failures, err); ctx.Err() != nil {
+			failures = append(failures, err)
+			if ctx.Err() != nil {
 				break
 			}
 			continue

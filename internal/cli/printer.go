@@ -90,7 +90,8 @@ func (p *printer) fill(batch []*streams.Message) int {
 		if i > 0 && whole+len(m.Body) > p.piece {
 			return i
 		}
-		if p.buffer = p.encode(p.buffer, m); i > 0 && len(p.buffer) > p.piece {
+		p.buffer = p.encode(p.buffer, m)
+		if i > 0 && len(p.buffer) > p.piece {
 			p.buffer = p.buffer[:whole]
 			return i
 		}

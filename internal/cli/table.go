@@ -31,7 +31,8 @@ func (t *table) add(cells ...any) {
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
 		if offset, ok := cell.(*uint64); ok {
-			if cell = "-"; offset != nil {
+			cell = "-"
+			if offset != nil {
 				cell = *offset
 			}
 		}

@@ -49,14 +49,14 @@ type Examiner struct {
 
 // Examine returns a report, and the cause of its failed step if it has one.
 func (x Examiner) Examine(ctx context.Context, url string) (Report, error) {
-	exam := &exam{Examiner: x, url: url}
-	err := exam.run(ctx)
-	exam.report.OK = err == nil
-	return exam.report, err
+	diagnosis := &diagnosis{Examiner: x, url: url}
+	err := diagnosis.run(ctx)
+	diagnosis.report.OK = err == nil
+	return diagnosis.report, err
 }
 
-// exam is the work on one URL.
-type exam struct {
+// diagnosis is the work on one URL.
+type diagnosis struct {
 	Examiner
 	url      string
 	endpoint endpoint.Endpoint
@@ -64,18 +64,18 @@ type exam struct {
 	report   Report
 }
 
-func (e *exam) note(name string, status Status, detail, remedy string) {
+func (e *diagnosis) note(name string, status Status, detail, remedy string) {
 	e.report.Steps = append(e.report.Steps, Step{name, status, detail, remedy})
 }
 
-func (e *exam) pass(name, detail string) { e.note(name, OK, detail, "") }
+func (e *diagnosis) pass(name, detail string) { e.note(name, OK, detail, "") }
 
-func (e *exam) fail(name string, err error, remedy string) error {
+func (e *diagnosis) fail(name string, err error, remedy string) error {
 	e.note(name, Failed, err.Error(), remedy)
 	return err
 }
 
-func (e *exam) run(ctx context.Context) (err error) {
+func (e *diagnosis) run(ctx context.Context) (err error) {
 	if e.endpoint, err = endpoint.Parse(e.url, transport.Options{}); err != nil {
 		return e.fail("URL", err, "write it as rabbitmq-stream://USER:PASSWORD@HOST:5552/VHOST or amqp://USER:PASSWORD@HOST:5672/VHOST")
 	}
@@ -106,12 +106,12 @@ func (e *exam) run(ctx context.Context) (err error) {
 }
 
 // limited bounds a step on the network as a dial would be.
-func (e *exam) limited(ctx context.Context) (context.Context, context.CancelFunc) {
+func (e *diagnosis) limited(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(ctx, e.endpoint.Options.DialTimeout)
 }
 
 // connect makes one connection, and tells from its error how far it came.
-func (e *exam) connect(ctx context.Context) (*streams.Client, error) {
+func (e *diagnosis) connect(ctx context.Context) (*streams.Client, error) {
 	secured, err := e.handshake(ctx)
 	if err != nil {
 		return nil, e.fail("TLS", err, e.tlsRemedy(err))

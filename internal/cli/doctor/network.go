@@ -12,7 +12,7 @@ import (
 	"github.com/runnel/runnel/streams"
 )
 
-func (e *exam) checkName(ctx context.Context) error {
+func (e *diagnosis) checkName(ctx context.Context) error {
 	host := e.endpoint.Host
 	if net.ParseIP(host) != nil {
 		e.pass("name", host+" is an address")
@@ -29,7 +29,7 @@ func (e *exam) checkName(ctx context.Context) error {
 	return nil
 }
 
-func (e *exam) knock(ctx context.Context, address string) error {
+func (e *diagnosis) knock(ctx context.Context, address string) error {
 	ctx, cancel := e.limited(ctx)
 	defer cancel()
 	socket, err := new(net.Dialer).DialContext(ctx, "tcp", address)
@@ -39,7 +39,7 @@ func (e *exam) knock(ctx context.Context, address string) error {
 	return socket.Close()
 }
 
-func (e *exam) checkPort(ctx context.Context) error {
+func (e *diagnosis) checkPort(ctx context.Context) error {
 	start := time.Now()
 	if err := e.knock(ctx, e.endpoint.Address()); err != nil {
 		return e.fail("port", e.endpoint.HandshakeError(err), e.portRemedy(err))
@@ -49,7 +49,7 @@ func (e *exam) checkPort(ctx context.Context) error {
 }
 
 // handshake describes the TLS session, if the scheme has one.
-func (e *exam) handshake(ctx context.Context) (string, error) {
+func (e *diagnosis) handshake(ctx context.Context) (string, error) {
 	if !e.endpoint.Secure {
 		return "", nil
 	}
@@ -66,7 +66,7 @@ func (e *exam) handshake(ctx context.Context) (string, error) {
 }
 
 // checkAdvertised only warns, because Runnel can do without that address.
-func (e *exam) checkAdvertised(ctx context.Context, client *streams.Client) {
+func (e *diagnosis) checkAdvertised(ctx context.Context, client *streams.Client) {
 	const step = "advertised address"
 	backend, ok := client.Transport().(*native.Transport)
 	if !ok {

@@ -18,7 +18,7 @@ const (
 	trialLimit = 20 * time.Second
 )
 
-func (e *exam) checkPermissions(ctx context.Context, client *streams.Client) error {
+func (e *diagnosis) checkPermissions(ctx context.Context, client *streams.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, trialLimit)
 	defer cancel()
 	if e.Stream != "" {
@@ -48,7 +48,7 @@ func roundTrip(ctx context.Context, client *streams.Client, stream string) error
 }
 
 // checkStream only warns of a user who may just read or just write, as many should.
-func (e *exam) checkStream(ctx context.Context, client *streams.Client) error {
+func (e *diagnosis) checkStream(ctx context.Context, client *streams.Client) error {
 	_, readErr := client.Extents(ctx, e.Stream)
 	if readErr != nil && !errors.Is(readErr, streams.ErrAccessDenied) {
 		return e.fail(permissionsStep, readErr, e.trialRemedy(readErr))

@@ -22,7 +22,7 @@ const (
 		"set stream.advertised_host and stream.advertised_port in rabbitmq.conf, or list every node in the URL"
 )
 
-func (e *exam) portRemedy(err error) string {
+func (e *diagnosis) portRemedy(err error) string {
 	var network net.Error
 	switch {
 	case errors.As(err, &network) && network.Timeout():
@@ -33,7 +33,7 @@ func (e *exam) portRemedy(err error) string {
 	return "start the broker, and publish the port if it is in a container; " + usualPorts
 }
 
-func (e *exam) tlsRemedy(err error) string {
+func (e *diagnosis) tlsRemedy(err error) string {
 	var invalid x509.CertificateInvalidError
 	switch {
 	case errors.Is(err, streams.ErrInvalidURL):
@@ -50,7 +50,7 @@ func (e *exam) tlsRemedy(err error) string {
 	return "if the broker wants a client certificate, add ?certfile=PATH&keyfile=PATH to the URL, signed by an authority that it trusts"
 }
 
-func (e *exam) protocolRemedy(err error) string {
+func (e *diagnosis) protocolRemedy(err error) string {
 	switch {
 	case errors.Is(err, streams.ErrInvalidURL):
 		return "leave out --driver for this URL"
@@ -62,7 +62,7 @@ func (e *exam) protocolRemedy(err error) string {
 	return "check that the port suits the scheme: " + usualPorts
 }
 
-func (e *exam) loginRemedy(err error) string {
+func (e *diagnosis) loginRemedy(err error) string {
 	switch {
 	case errors.Is(err, endpoint.ErrLongLogin) && e.endpoint.Protocol == endpoint.Native:
 		return "use a shorter token, or raise stream.initial_frame_max in rabbitmq.conf"
@@ -78,12 +78,12 @@ func (e *exam) loginRemedy(err error) string {
 	return "check the password, and percent-encode its special characters; to set a new one, run: rabbitmqctl change_password " + shellWord(e.user)
 }
 
-func (e *exam) vhostRemedy() string {
+func (e *diagnosis) vhostRemedy() string {
 	return "check the URL's path against \"rabbitmqctl list_vhosts\", and look for a connection limit in the broker's log; " +
 		"to let the user in, run: " + e.grant()
 }
 
-func (e *exam) trialRemedy(err error) string {
+func (e *diagnosis) trialRemedy(err error) string {
 	switch {
 	case errors.Is(err, streams.ErrAccessDenied) && e.Stream == "":
 		return "if the user is meant for some streams only, check one with \"runnel doctor STREAM\"; to allow all, run: " + e.grant()
@@ -99,7 +99,7 @@ func (e *exam) trialRemedy(err error) string {
 	return "the broker's log may say more"
 }
 
-func (e *exam) grant() string {
+func (e *diagnosis) grant() string {
 	return fmt.Sprintf("rabbitmqctl set_permissions -p %s %s '.*' '.*' '.*'", shellWord(e.endpoint.VirtualHost), shellWord(e.user))
 }
 

@@ -44,7 +44,7 @@ func (c *collector) Collect(samples chan<- prometheus.Metric) {
 		if err != nil && c.life.Err() == nil {
 			c.log.Warn("scrape failed", "source", source, "stream", stream, "reader", reader, "error", err)
 		}
-		out.put(scrapeSuccess, truth(err == nil), source, stream, reader)
+		out.put(scrapeSuccess, oneIf(err == nil), source, stream, reader)
 	}
 	for _, stream := range c.streams {
 		targets.Go(func() {
@@ -86,7 +86,7 @@ func putPlaces(out sink, ref streams.ReaderRef, places []streams.Place) {
 	for _, p := range places {
 		labels := []string{ref.Stream, p.Stream, ref.Name}
 		out.put(readerLag, float64(p.Lag), labels...)
-		out.put(hasCheckpoint, truth(p.Checkpoint != nil), labels...)
+		out.put(hasCheckpoint, oneIf(p.Checkpoint != nil), labels...)
 		if p.Checkpoint != nil {
 			out.put(readerOffset, float64(p.Checkpoint.Next), labels...)
 		}

@@ -46,7 +46,7 @@ func (s sink) put(m metric, value float64, labels ...string) {
 	s <- sample
 }
 
-func truth(b bool) float64 {
+func oneIf(b bool) float64 {
 	if b {
 		return 1
 	}

@@ -67,7 +67,8 @@ func hasLoneSurrogate(text []byte) bool {
 			return false
 		}
 		if first := unit(text[i:]); utf16.IsSurrogate(first) {
-			if i += len(`\u0000`); utf16.DecodeRune(first, unit(text[i:])) == utf8.RuneError {
+			i += len(`\u0000`)
+			if utf16.DecodeRune(first, unit(text[i:])) == utf8.RuneError {
 				return true
 			}
 		}

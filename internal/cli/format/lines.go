@@ -42,7 +42,8 @@ func (l *Lines) Unended() bool { return l.unended }
 // line is valid until the next call. One that a failed read cut short is not
 // returned.
 func (l *Lines) Next() ([]byte, error) {
-	if l.number++; l.number == 1 {
+	l.number++
+	if l.number == 1 {
 		first, err := l.in.Peek(1)
 		if err != nil {
 			return nil, err

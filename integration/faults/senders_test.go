@@ -15,25 +15,25 @@ import (
 	"github.com/runnel/runnel/streams"
 )
 
-func TestCrowdThroughARestartWithCloseRacingCuts(t *testing.T) { crowdTrial(t, 1, 8) }
+func TestManySendersThroughARestartWithCloseRacingCuts(t *testing.T) { sendersTrial(t, 1, 8) }
 
-func crowdTrial(t *testing.T, restarts, races int) {
+func sendersTrial(t *testing.T, restarts, races int) {
 	defer goleak.VerifyNone(t, append(onlyServers(), goleak.IgnoreCurrent())...)
 	t.Run("restart", func(t *testing.T) {
-		var crowds []*crowd
+		var pools []*senderPool
 		for _, p := range protocols {
-			crowds = append(crowds, newCrowd(t, p, newStream(t), patience))
+			pools = append(pools, newSenderPool(t, p, newStream(t), patience))
 		}
 		for range restarts {
-			for _, c := range crowds {
+			for _, c := range pools {
 				c.awaitProgress(t)
 			}
 			require.NoError(t, broker.Nodes[0].Restart(limited(t, patience)))
 		}
-		for _, c := range crowds {
+		for _, c := range pools {
 			c.awaitProgress(t)
 			assert.GreaterOrEqual(t, c.producer.Stats().Reconnects, uint64(restarts))
-			c.victim.proxy.Cut()
+			c.proxiedClient.proxy.Cut()
 			assert.NoError(t, c.closeAndCheck(t))
 		}
 	})
@@ -41,22 +41,22 @@ func crowdTrial(t *testing.T, restarts, races int) {
 		onBoth(t, func(t *testing.T, p protocol) {
 			random, unfinished := seeded(t), 0
 			for race := range races {
-				c := newCrowd(t, p, newStream(t), time.Duration(1+random.IntN(200))*time.Millisecond)
+				c := newSenderPool(t, p, newStream(t), time.Duration(1+random.IntN(200))*time.Millisecond)
 				c.awaitProgress(t)
 				var cutter sync.WaitGroup
 				switch race % 4 {
 				case 0:
-					c.victim.disconnect()
+					c.proxiedClient.disconnect()
 				case 1:
-					c.victim.proxy.BlackHole()
+					c.proxiedClient.proxy.BlackHole()
 				case 2:
-					c.victim.proxy.CutAfter(faultproxy.ToBroker, random.IntN(1000))
+					c.proxiedClient.proxy.CutAfter(faultproxy.ToBroker, random.IntN(1000))
 				}
 				pause := time.Duration(random.IntN(10_000)) * time.Microsecond
 				cutter.Go(func() {
 					for range 5 {
 						time.Sleep(pause)
-						c.victim.proxy.Cut()
+						c.proxiedClient.proxy.Cut()
 					}
 				})
 				time.Sleep(pause)
@@ -71,41 +71,41 @@ func crowdTrial(t *testing.T, restarts, races int) {
 	})
 }
 
-// A crowd is 50 goroutines that publish through one producer until it refuses.
-type crowd struct {
-	stream   stream
-	victim   *victim
-	producer *streams.Producer
-	limit    time.Duration
-	members  sync.WaitGroup
+// A senderPool is 50 goroutines that publish through one producer until it refuses.
+type senderPool struct {
+	stream        stream
+	proxiedClient *proxiedClient
+	producer      *streams.Producer
+	limit         time.Duration
+	members       sync.WaitGroup
 	// queued and published count each member's messages: all that the producer
 	// took, and those that it said were confirmed.
-	queued, published [crowdSize]uint64
+	queued, published [senders]uint64
 	reported          atomic.Uint64
 }
 
 const (
-	crowdSize = 50
+	senders = 50
 	// A message's number is its member's index times this, plus its own from 1.
-	crowdStride = 1 << 32
+	senderStride = 1 << 32
 )
 
-func newCrowd(t *testing.T, p protocol, s stream, closeLimit time.Duration) *crowd {
-	c := &crowd{stream: s, victim: newVictim(t, p, streams.WithCloseTimeout(closeLimit)), limit: closeLimit}
-	c.producer = s.producer(t, c.victim.Client, streams.ProducerConfig{
+func newSenderPool(t *testing.T, p protocol, s stream, closeLimit time.Duration) *senderPool {
+	c := &senderPool{stream: s, proxiedClient: newProxiedClient(t, p, streams.WithCloseTimeout(closeLimit)), limit: closeLimit}
+	c.producer = s.producer(t, c.proxiedClient.Client, streams.ProducerConfig{
 		Deduplicate: true, BufferBytes: 32 << 10,
 		OnResult: func(r streams.Result) { c.reported.Add(uint64(r.Messages)) },
 	})
-	for member := range crowdSize {
+	for member := range senders {
 		c.members.Go(func() { c.publish(t, member) })
 	}
 	t.Cleanup(c.members.Wait)
 	return c
 }
 
-func (c *crowd) publish(t *testing.T, member int) {
+func (c *senderPool) publish(t *testing.T, member int) {
 	for n := uint64(1); ; n++ {
-		m := numbered(uint64(member)*crowdStride+n, bodyBytes)
+		m := numbered(uint64(member)*senderStride+n, bodyBytes)
 		var err error
 		if waits := (n+uint64(member))%3 == 0; !waits {
 			err = c.producer.Send(t.Context(), m)
@@ -122,16 +122,16 @@ func (c *crowd) publish(t *testing.T, member int) {
 	}
 }
 
-func (c *crowd) awaitProgress(t *testing.T) {
+func (c *senderPool) awaitProgress(t *testing.T) {
 	stats := c.producer.Stats()
-	await(t, "more confirms", func() bool { return c.producer.Stats().Confirmed > stats.Confirmed+stats.Pending+crowdSize })
+	await(t, "more confirms", func() bool { return c.producer.Stats().Confirmed > stats.Confirmed+stats.Pending+senders })
 }
 
 // closeAndCheck closes the producer and its client at once, and compares the
-// producer's account with the crowd's and the stream's.
-func (c *crowd) closeAndCheck(t *testing.T) error {
+// producer's account with the senderPool's and the stream's.
+func (c *senderPool) closeAndCheck(t *testing.T) error {
 	var closers sync.WaitGroup
-	closers.Go(func() { c.victim.Close() })
+	closers.Go(func() { c.proxiedClient.Close() })
 	closeErr := returnsWithin(t, c.limit, c.producer.Close)
 	closers.Wait()
 	c.members.Wait()
@@ -140,13 +140,13 @@ func (c *crowd) closeAndCheck(t *testing.T) error {
 	if closeErr != nil {
 		require.ErrorAs(t, closeErr, &account)
 	}
-	var audits [crowdSize]audit
+	var audits [senders]audit
 	c.stream.each(t, func(m *streams.Message) {
 		n := numberOf(m)
-		audits[n/crowdStride].count(n % crowdStride)
+		audits[n/senderStride].count(n % senderStride)
 	})
 	var queued, stored uint64
-	for member := range crowdSize {
+	for member := range senders {
 		found := audits[member].tally()
 		assert.Equal(t, exactly(found.Highest), found, "member %d", member)
 		assert.GreaterOrEqual(t, found.Highest, c.published[member], "member %d", member)

@@ -17,10 +17,10 @@ func numbered(n uint64) streams.Message {
 	return streams.Message{Sequence: n, Key: fmt.Sprint("key-", n%keys), Body: strconv.AppendUint(nil, n, 10)}
 }
 
-// A ledger checks numbered messages as they are seen. The first sighting of each
+// An orderCheck checks numbered messages as they are seen. The first sighting of each
 // must come straight after that of its key's previous one, which rules out both
 // gaps and disorder.
-type ledger struct {
+type orderCheck struct {
 	mu       sync.Mutex
 	offsets  map[place]bool
 	numbers  map[uint64]bool
@@ -39,11 +39,11 @@ type tally struct {
 	duplicates, repeats int
 }
 
-func newLedger() *ledger {
-	return &ledger{offsets: map[place]bool{}, numbers: map[uint64]bool{}, furthest: map[string]uint64{}}
+func newOrderCheck() *orderCheck {
+	return &orderCheck{offsets: map[place]bool{}, numbers: map[uint64]bool{}, furthest: map[string]uint64{}}
 }
 
-func (l *ledger) see(m *streams.Message) error {
+func (l *orderCheck) see(m *streams.Message) error {
 	n, err := strconv.ParseUint(string(m.Body), 10, 64)
 	if err != nil {
 		return err
@@ -68,13 +68,13 @@ func (l *ledger) see(m *streams.Message) error {
 	return nil
 }
 
-func (l *ledger) counts() tally {
+func (l *orderCheck) counts() tally {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.tally
 }
 
-func (l *ledger) progress() map[string]uint64 {
+func (l *orderCheck) progress() map[string]uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return maps.Clone(l.furthest)
