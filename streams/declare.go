@@ -42,8 +42,9 @@ const (
 	defaultSegmentBytes = 500_000_000
 	maxSegmentBytes     = 3_000_000_000
 	maxPartitions       = 10_000
-	// timePerPartition is ample for a busy broker to create one.
-	timePerPartition = 200 * time.Millisecond
+	// These are ample for a busy broker to create a super stream.
+	timePerSuperStream = time.Second
+	timePerPartition   = 200 * time.Millisecond
 )
 
 func (s StreamConfig) validate(name string) error {
@@ -115,7 +116,7 @@ func (c *Client) declare(ctx context.Context, name string, config StreamConfig) 
 		return err
 	}
 	// Another call may be part of the way through making the same super stream.
-	limit := time.Now().Add(time.Second + time.Duration(config.Partitions)*timePerPartition)
+	limit := time.Now().Add(timePerSuperStream + time.Duration(config.Partitions)*timePerPartition)
 	unfinished, err := c.reconcile(ctx, name, config)
 	for pace := (retry.Backoff{}); unfinished && time.Now().Before(limit) && pace.Wait(ctx) == nil; {
 		unfinished, err = c.reconcile(ctx, name, config)

@@ -16,6 +16,9 @@ const (
 	longestFilteredCheck = 10 * time.Second
 	// transitTime is how long a stored message may be on its way.
 	transitTime = 250 * time.Millisecond
+	// The pause doubles with each replaced link, so that a large chunk on a slow
+	// network gets through in the end.
+	longestTransfer = time.Hour
 )
 
 // Watch runs beside Fetch until ctx ends, and replaces a link that stays quiet
@@ -48,7 +51,7 @@ func (c *Cursor) Watch(ctx context.Context) {
 		}
 		if behind {
 			c.resubscribe(end)
-			pause = 2 * min(pause, time.Hour) // a large chunk on a slow network must get through
+			pause = 2 * min(pause, longestTransfer)
 		} else {
 			pause = max(min(2*pause, longest), pause)
 		}

@@ -172,7 +172,7 @@ func (f *fixture) publishApart(stream string, messages ...streams.Message) {
 // makeGap takes an offset without storing a message, on a backend that can.
 func (f *fixture) makeGap(stream string) {
 	f.t.Helper()
-	if tracker, ok := f.transport.(transport.OffsetTracker); ok {
+	if tracker, ok := transport.Find[transport.OffsetTracker](f.transport); ok {
 		f.NoError(tracker.StoreOffset(f.ctx, stream, rand.Text(), 0))
 	}
 }

@@ -151,9 +151,10 @@ func (groupTests) Election(f *fixture) {
 		return
 	}
 	stream := f.stream(text("a"))
-	f.Implements((*transport.Elector)(nil), f.transport)
+	elector, elects := transport.Find[transport.Elector](f.transport)
+	f.True(elects)
 	join := func(group string) transport.Member {
-		return openLink(f, f.transport.(transport.Elector).Join, transport.MemberConfig{Stream: stream, Group: group})
+		return openLink(f, elector.Join, transport.MemberConfig{Stream: stream, Group: group})
 	}
 	elected := func(member transport.Member) {
 		revoked, err := member.Await(f.ctx)

@@ -252,7 +252,8 @@ func (linkTests) OffsetTracking(f *fixture) {
 	}
 	stream := f.stream(numbered(0, 5)...)
 	f.Implements((*transport.OffsetTracker)(nil), f.transport)
-	writer, other := f.transport.(transport.OffsetTracker), f.another().transport.(transport.OffsetTracker)
+	writer, _ := transport.Find[transport.OffsetTracker](f.transport)
+	other, _ := transport.Find[transport.OffsetTracker](f.another().transport)
 	for _, want := range []uint64{3, 0, 4} {
 		f.NoError(writer.StoreOffset(f.ctx, stream, "reader", want))
 		offset, found, err := other.QueryOffset(f.ctx, stream, "reader")
@@ -270,7 +271,7 @@ func (linkTests) OffsetTracking(f *fixture) {
 func (linkTests) PublisherName(f *fixture) {
 	config := transport.PublisherConfig{Stream: f.stream(), Name: "writer"}
 	link := f.publisher(config)
-	tracker, ok := f.transport.(transport.SequenceTracker)
+	tracker, ok := transport.Find[transport.SequenceTracker](f.transport)
 	if !ok {
 		other := f.another()
 		_, err := other.transport.OpenPublisher(f.briefly(), config)

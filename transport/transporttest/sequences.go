@@ -1,6 +1,9 @@
 package transporttest
 
-import "github.com/runnel/runnel/streams"
+import (
+	"github.com/runnel/runnel/dedup"
+	"github.com/runnel/runnel/streams"
+)
 
 type sequenceTests struct{}
 
@@ -38,6 +41,22 @@ func (sequenceTests) RestartAfterACrash(f *fixture) {
 	f.NoError(crashing.transport.Close()) // before the producer can record how far it got
 	f.publish(stream, numbered(0, 500)...)
 	f.EqualValues(5, f.another().producer(stream, writer()).LastSequence())
+}
+
+func (sequenceTests) CanBeLookedUpBesideTheProducer(f *fixture) {
+	stream := f.stream()
+	last := func() uint64 {
+		sequence, err := dedup.LastSequence(f.ctx, f.transport, stream, writer().Name)
+		f.NoError(err)
+		return sequence
+	}
+	f.Zero(last())
+	producer := f.another().producer(stream, writer())
+	f.NoError(producer.Publish(f.ctx, sequenced(1, 6)...))
+	f.publish(stream, numbered(0, 100)...)
+	f.EqualValues(5, last())
+	f.NoError(producer.Close())
+	f.EqualValues(5, last())
 }
 
 func (sequenceTests) MustRise(f *fixture) {
