@@ -71,6 +71,15 @@ type Swapper interface {
 	Swap(ctx context.Context, move Move) error
 }
 
+// Claimer is a Swapper that can pass a key from one holder to the next. A member of
+// a group claims a partition when it takes it over, so that the member before it is
+// fenced at once, and not only when the checkpoint has moved.
+type Claimer interface {
+	// Claim is Load that also makes Swap fail with ErrFenced for everyone else who
+	// has claimed the key.
+	Claim(ctx context.Context, key Key) (Checkpoint, error)
+}
+
 // Peeker is a Store whose Load writes, with a way for observers to avoid that.
 type Peeker interface {
 	// Peek is Load without writing. Its answer may trail.

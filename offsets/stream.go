@@ -21,7 +21,8 @@ const (
 
 // Stream is the default store. It keeps each checkpoint in a small stream named
 // runnel.checkpoint.STREAM.READER.HASH, which both protocols can reach, so a
-// reader keeps its place when its URL changes.
+// reader keeps its place when its URL changes. It compares and sets, so a reader
+// that has lost its place cannot move the checkpoint.
 //
 // Over the stream protocol it also copies the offset to the broker's own
 // tracking now and then, and starts from there if it has never held anything.
@@ -35,12 +36,17 @@ type Stream struct {
 }
 
 type streamKey struct {
-	cell       *sidestream.Cell
-	unmirrored *Checkpoint
+	cell *sidestream.Cell
+	// Stream.mu guards the rest.
+	claimed    bool
+	saved      *Checkpoint // the last one
+	mirrored   bool        // saved is in the broker's tracking
 	mirroredAt time.Time
 }
 
 var (
+	_ Swapper  = (*Stream)(nil)
+	_ Claimer  = (*Stream)(nil)
 	_ Peeker   = (*Stream)(nil)
 	_ Releaser = (*Stream)(nil)
 )
@@ -66,13 +72,30 @@ func (s *Stream) use(key Key) *streamKey {
 
 // Load is never stale, even on a replica. It may write to get that assurance.
 func (s *Stream) Load(ctx context.Context, key Key) (Checkpoint, error) {
-	cell := s.use(key).cell
-	value, err := cell.Load(ctx)
+	value, err := s.use(key).cell.Load(ctx)
 	checkpoint, imported, err := s.interpret(ctx, key, value, err)
-	if imported {
-		err = cell.Store(ctx, checkpoint) // so that AMQP finds it too
+	if imported { // store it, so that AMQP finds it too
+		return s.rewrite(ctx, key)
 	}
 	return checkpoint, err
+}
+
+// Claim implements [Claimer].
+func (s *Stream) Claim(ctx context.Context, key Key) (Checkpoint, error) {
+	k := s.use(key)
+	s.mu.Lock()
+	k.claimed = true
+	s.mu.Unlock()
+	return s.rewrite(ctx, key)
+}
+
+// rewrite stores the checkpoint again, which makes it this store's own.
+func (s *Stream) rewrite(ctx context.Context, key Key) (checkpoint Checkpoint, err error) {
+	err = s.use(key).cell.Update(ctx, func(held sidestream.Value) (_ any, err error) {
+		checkpoint, _, err = s.interpret(ctx, key, held.JSON, nil)
+		return checkpoint, err
+	})
+	return checkpoint, explain(err)
 }
 
 // Peek writes nothing, and needs only read permission.
@@ -83,55 +106,103 @@ func (s *Stream) Peek(ctx context.Context, key Key) (Checkpoint, error) {
 }
 
 func (s *Stream) interpret(ctx context.Context, key Key, value json.RawMessage, readErr error) (checkpoint Checkpoint, imported bool, err error) {
-	switch {
-	case errors.Is(readErr, sidestream.ErrBadRecord):
-		return checkpoint, false, fmt.Errorf("%w: %w", ErrBadRecord, readErr)
-	case readErr != nil:
-		return checkpoint, false, readErr
-	case value == nil && s.server != nil:
+	if readErr != nil {
+		return checkpoint, false, explain(readErr)
+	}
+	if value == nil && s.server != nil {
 		checkpoint, err = s.server.Load(ctx, key)
 		return checkpoint, err == nil, err
-	case value == nil || string(value) == "null":
-		return checkpoint, false, ErrNoCheckpoint
 	}
-	err = checkpoint.UnmarshalJSON(value)
+	checkpoint, err = decode(value)
 	return checkpoint, false, err
 }
 
-// Save returns once the broker has confirmed the checkpoint.
+func decode(value json.RawMessage) (checkpoint Checkpoint, err error) {
+	if value == nil || string(value) == "null" {
+		return checkpoint, ErrNoCheckpoint
+	}
+	err = checkpoint.UnmarshalJSON(value)
+	return checkpoint, err
+}
+
+func explain(err error) error {
+	if errors.Is(err, sidestream.ErrBadRecord) {
+		return fmt.Errorf("%w: %w", ErrBadRecord, err)
+	}
+	return err
+}
+
+// Save returns once the broker has confirmed the checkpoint. It fences a reader that
+// is running.
 func (s *Stream) Save(ctx context.Context, key Key, checkpoint Checkpoint) error {
 	k := s.use(key)
-	if err := k.cell.Store(ctx, checkpoint); err != nil {
-		return err
+	err := k.cell.Store(ctx, checkpoint)
+	if err == nil {
+		s.noteSaved(ctx, key, k, checkpoint)
 	}
+	return err
+}
+
+// Swap implements [Swapper].
+func (s *Stream) Swap(ctx context.Context, move Move) error {
+	k := s.use(move.Key)
 	s.mu.Lock()
-	k.unmirrored = &checkpoint
+	claimed, saved := k.claimed, k.saved
+	s.mu.Unlock()
+	err := k.cell.Update(ctx, func(held sidestream.Value) (any, error) {
+		stored, err := decode(held.JSON)
+		found := err == nil
+		switch {
+		case !found && !errors.Is(err, ErrNoCheckpoint):
+			return nil, err
+		case !found && move.From == nil:
+		case held.JSON == nil && saved != nil && *saved == *move.From: // someone deleted the checkpoint's stream
+		case !found, claimed && !held.Ours:
+			return nil, ErrFenced
+		case stored != move.To.inUTC() && (move.From == nil || stored != move.From.inUTC()):
+			return nil, ErrFenced
+		}
+		return move.To, nil
+	})
+	if err == nil {
+		s.noteSaved(ctx, move.Key, k, move.To)
+	}
+	return explain(err)
+}
+
+func (s *Stream) noteSaved(ctx context.Context, key Key, k *streamKey, checkpoint Checkpoint) {
+	s.mu.Lock()
+	k.saved, k.mirrored = &checkpoint, false
 	due := time.Since(k.mirroredAt) >= mirrorInterval
 	s.mu.Unlock()
 	if due {
 		s.mirror(ctx, key, k)
 	}
-	return nil
 }
 
 // mirror is only for other clients and tools, so its failure is not the
 // caller's: the checkpoint itself is safe.
 func (s *Stream) mirror(ctx context.Context, key Key, k *streamKey) {
 	s.mu.Lock()
-	checkpoint := k.unmirrored
-	k.unmirrored, k.mirroredAt = nil, time.Now()
+	checkpoint, mirrored := k.saved, k.mirrored
+	k.mirrored, k.mirroredAt = true, time.Now()
 	s.mu.Unlock()
-	if s.server != nil && checkpoint != nil {
-		ctx, cancel := context.WithTimeout(ctx, mirrorTimeout)
-		defer cancel()
-		if checkpoint.Next == 0 {
-			// An entry before the first message would look like a loss over AMQP.
-			if _, err := s.server.Load(ctx, key); err != nil {
-				return
-			}
-		}
-		_ = s.server.Save(ctx, key, *checkpoint)
+	if s.server == nil || checkpoint == nil || mirrored {
+		return
 	}
+	ctx, cancel := context.WithTimeout(ctx, mirrorTimeout)
+	defer cancel()
+	// The broker's tracking cannot compare and set, so look for a successor first.
+	if stored, err := s.Peek(ctx, key); err != nil || stored != checkpoint.inUTC() {
+		return
+	}
+	if checkpoint.Next == 0 {
+		// An entry before the first message would look like a loss over AMQP.
+		if _, err := s.server.Load(ctx, key); err != nil {
+			return
+		}
+	}
+	_ = s.server.Save(ctx, key, *checkpoint)
 }
 
 // Delete leaves a record that there is no checkpoint, so that the copy in the
@@ -140,7 +211,7 @@ func (s *Stream) mirror(ctx context.Context, key Key, k *streamKey) {
 func (s *Stream) Delete(ctx context.Context, key Key) error {
 	k := s.use(key)
 	s.mu.Lock()
-	k.unmirrored = nil
+	k.saved = nil
 	s.mu.Unlock()
 	_, err := s.transport.Partitions(ctx, key.Stream)
 	if errors.Is(err, transport.ErrStreamNotFound) {
@@ -154,7 +225,7 @@ func (s *Stream) Delete(ctx context.Context, key Key) error {
 }
 
 // Release copies the last checkpoint to the broker's tracking, and closes the
-// key's link.
+// key's links.
 func (s *Stream) Release(ctx context.Context, key Key) error {
 	s.mu.Lock()
 	k := s.inUse[key]

@@ -100,8 +100,9 @@ func (c *Client) place(ctx context.Context, store offsets.Store, key offsets.Key
 }
 
 // SetCheckpoint moves a reader to a position, backwards or forwards. Stop the
-// reader first: a running one does not notice, and either overwrites the
-// checkpoint or fails with ErrFenced.
+// reader first. A running one finds out at its next save, and fails with ErrFenced
+// unless it is in a group on the default store. With a store that cannot compare and
+// set, it overwrites the checkpoint instead.
 func (c *Client) SetCheckpoint(ctx context.Context, ref ReaderRef, to Position) error {
 	partitions, super, err := c.partitionsOf(ctx, ref)
 	if err = cmp.Or(err, to.validate(super)); err == nil {

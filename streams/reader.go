@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/internal/cursor"
+	"github.com/runnel/runnel/internal/group"
 	"github.com/runnel/runnel/internal/partition"
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/split"
@@ -35,6 +36,7 @@ type Reader struct {
 	dispatchers []*dispatcher // one for each partition
 	byStream    map[string]*dispatcher
 	deadLetters *deadLetters
+	guard       *group.TransportGuard // nil unless it is in a group
 
 	// Each goroutine has one owner, who ends its context and waits for it:
 	//
@@ -151,7 +153,7 @@ func (r *Reader) newDispatcher(stream string) *dispatcher {
 				config.OnAbandoned(Abandoned(a))
 			}
 		}},
-		Store: config.Store, Name: config.Name,
+		Store: config.Store, Name: config.Name, Claim: config.SingleActive,
 		Manual: config.ManualCommit, CommitEvery: config.CommitEvery, CommitInterval: config.CommitInterval,
 		Log: log, OnError: r.noteError,
 	}

@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/runnel/runnel/internal/group"
 	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -18,17 +20,17 @@ func (r *Reader) prepareGroup(ctx context.Context) error {
 		return fmt.Errorf("%w: the %s transport has no single active consumer", errors.ErrUnsupported, t.Name())
 	}
 	err := retry.Call(ctx, func() error {
-		_, _, err := r.dispatchers[0].Keeper().Load(ctx)
+		_, _, err := r.dispatchers[0].Keeper().Load(ctx, false)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	guard, err := group.Guard(ctx, t, r.stream, r.config.Name, r.owner)
+	r.guard, err = group.Guard(ctx, t, r.stream, r.config.Name, r.owner)
 	if err != nil {
 		return err
 	}
-	r.workers.Go(func() { r.failOn(during("read", r.stream, guard.Renew(r.life, r.log.With("stream", r.stream)))) })
+	r.workers.Go(func() { r.failOn(during("read", r.stream, r.guard.Renew(r.life, r.log.With("stream", r.stream)))) })
 	return nil
 }
 
@@ -43,27 +45,54 @@ func (r *Reader) runInGroup(stop context.Context, d *dispatcher, step step, done
 		membership.Config.SuperStream = r.stream
 	}
 	err := membership.Run(stop, func(term context.Context, lost func() bool) error {
-		if err := retry.Forever(term, func() error { return d.Activate(term) }); err != nil {
-			return unlessEnded(term, err)
+		err := retry.Forever(term, func() error {
+			// An election on this transport says nothing about the other.
+			if err := r.guard.Check(term); err != nil {
+				return err
+			}
+			return d.Activate(term)
+		})
+		if err != nil {
+			return r.rejoinIfFenced(unlessEnded(term, err))
 		}
 		r.announce(d.Stream(), true)
-		err := r.serveTerm(term, d, step)
-		if err != nil || stop.Err() != nil {
+		err = r.rejoinIfFenced(r.serveTerm(term, d, step))
+		fenced := errors.Is(err, group.ErrRejoin)
+		if !fenced && (err != nil || stop.Err() != nil) {
 			done(err)
 		}
-		r.handOver(d, lost)
+		r.handOver(d, func() bool { return fenced || lost() })
 		return err
 	})
 	return unlessEnded(stop, err)
 }
 
 func (r *Reader) serveTerm(term context.Context, d *dispatcher, step step) error {
-	var saves sync.WaitGroup
-	defer saves.Wait()
-	saving, cancel := context.WithCancel(term)
-	defer cancel()
-	saves.Go(func() { r.failOn(during("read", d.Stream(), d.SaveOnTime(saving))) })
-	return d.consume(term, step)
+	term, endTerm := context.WithCancel(term)
+	var (
+		saves   sync.WaitGroup
+		saveErr error
+	)
+	saves.Go(func() {
+		saveErr = d.SaveOnTime(term)
+		if saveErr != nil {
+			endTerm()
+		}
+	})
+	err := d.consume(term, step)
+	endTerm()
+	saves.Wait()
+	return cmp.Or(err, saveErr)
+}
+
+// rejoinIfFenced keeps a member in its group when a successor has claimed a
+// partition, or an operator has moved the checkpoint. A store without claims cannot
+// settle who is right, so there the member stops.
+func (r *Reader) rejoinIfFenced(err error) error {
+	if _, claims := r.config.Store.(offsets.Claimer); claims && errors.Is(err, ErrFenced) {
+		return fmt.Errorf("%w: %w", group.ErrRejoin, err)
+	}
+	return err
 }
 
 // handOver saves the checkpoint while the partition is still this member's. Once

@@ -37,13 +37,17 @@ func NewKeeper(store offsets.Store, key offsets.Key, progress *Progress, manual 
 }
 
 // Load returns the stored checkpoint or nil, and whether it is the one that this
-// keeper last saw there.
-func (k *Keeper) Load(ctx context.Context) (checkpoint *offsets.Checkpoint, unchanged bool, err error) {
+// keeper last saw there. With claim it fences the earlier holder, if the store can.
+func (k *Keeper) Load(ctx context.Context, claim bool) (checkpoint *offsets.Checkpoint, unchanged bool, err error) {
 	if err := k.lock.Acquire(ctx); err != nil {
 		return nil, false, err
 	}
 	defer k.lock.Release()
-	loaded, err := k.store.Load(ctx, k.key)
+	load := k.store.Load
+	if claimer, ok := k.store.(offsets.Claimer); ok && claim {
+		load = claimer.Claim
+	}
+	loaded, err := load(ctx, k.key)
 	switch {
 	case errors.Is(err, offsets.ErrNoCheckpoint):
 	case err != nil:

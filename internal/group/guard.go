@@ -1,6 +1,7 @@
 package group
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -48,9 +49,9 @@ func Stream(stream, group string) string { return sidename.For("group", stream, 
 // Renew, which frees the guard.
 func Guard(ctx context.Context, t transport.Transport, stream, group, member string) (*TransportGuard, error) {
 	g := &TransportGuard{group: group, cell: sidestream.New(t, Stream(stream, group)), record: guardRecord{Transport: t.Name(), Member: member}}
-	err := g.awaitExpiry(ctx)
+	expired, err := g.awaitExpiry(ctx)
 	if err == nil {
-		err = retry.Call(ctx, func() error { return g.cell.Store(ctx, g.record) })
+		err = retry.Call(ctx, func() error { return g.write(ctx, expired) })
 	}
 	if err != nil {
 		g.cell.Close()
@@ -59,57 +60,83 @@ func Guard(ctx context.Context, t transport.Transport, stream, group, member str
 	return g, nil
 }
 
-func (g *TransportGuard) awaitExpiry(ctx context.Context) error {
-	first, err := g.otherTransport(ctx, g.cell.Load)
-	for waited := time.Duration(0); err == nil && first != nil && waited < leaseTime; waited += renewInterval / 2 {
-		if err := wake.Sleep(ctx, renewInterval/2); err != nil {
-			return err
-		}
-		latest, err := g.otherTransport(ctx, g.cell.Peek)
-		if latest == nil {
-			return err
-		}
-		if *latest != *first {
-			return g.mixed(latest)
-		}
-	}
-	return err
-}
-
-// otherTransport returns the record if another transport wrote it, and otherwise nil.
-func (g *TransportGuard) otherTransport(ctx context.Context, read func(context.Context) (json.RawMessage, error)) (*guardRecord, error) {
-	var value json.RawMessage
-	err := retry.Call(ctx, func() (err error) {
-		value, err = read(ctx)
+// awaitExpiry returns the record of another transport once that has stopped
+// changing, or nil if there is none.
+func (g *TransportGuard) awaitExpiry(ctx context.Context) (first json.RawMessage, err error) {
+	err = retry.Call(ctx, func() (err error) {
+		first, err = g.cell.Load(ctx)
 		return err
 	})
-	if err != nil || value == nil {
-		return nil, err
+	if err == nil {
+		err = g.check(first)
+	}
+	for waited := time.Duration(0); errors.Is(err, ErrMixed) && waited < leaseTime; waited += renewInterval / 2 {
+		if err := wake.Sleep(ctx, renewInterval/2); err != nil {
+			return nil, err
+		}
+		var latest json.RawMessage
+		err = retry.Call(ctx, func() (err error) {
+			latest, err = g.cell.Peek(ctx)
+			return err
+		})
+		if err == nil {
+			err = g.check(latest)
+		}
+		if !bytes.Equal(latest, first) {
+			return nil, err
+		}
+	}
+	if errors.Is(err, ErrMixed) {
+		return first, nil
+	}
+	return nil, err
+}
+
+// check fails with ErrMixed if another transport wrote the record.
+func (g *TransportGuard) check(value json.RawMessage) error {
+	if value == nil {
+		return nil
 	}
 	var found guardRecord
 	if err := json.Unmarshal(value, &found); err != nil || found.Transport == g.record.Transport {
-		return nil, err
+		return err
 	}
-	return &found, nil
-}
-
-func (g *TransportGuard) mixed(other *guardRecord) error {
 	return fmt.Errorf("%w: %q has a member on %s, and this one is on %s; stop every member before changing the scheme",
-		ErrMixed, g.group, other.Transport, g.record.Transport)
+		ErrMixed, g.group, found.Transport, g.record.Transport)
 }
 
-// Renew keeps the record fresh until ctx ends. It fails with ErrMixed if another
-// transport took the group over while this member was cut off.
+// write replaces a record of this transport, or the expired one of another.
+func (g *TransportGuard) write(ctx context.Context, expired json.RawMessage) error {
+	return g.cell.Update(ctx, func(held sidestream.Value) (any, error) {
+		if bytes.Equal(held.JSON, expired) {
+			return g.record, nil
+		}
+		return g.record, g.check(held.JSON)
+	})
+}
+
+// Check fails with ErrMixed if another transport took the group over while this
+// member was cut off. It tries once.
+func (g *TransportGuard) Check(ctx context.Context) error {
+	value, err := g.cell.Peek(ctx)
+	if err != nil {
+		return err
+	}
+	return g.check(value)
+}
+
+// Renew keeps the record fresh until ctx ends, or fails as Check does.
 func (g *TransportGuard) Renew(ctx context.Context, log *slog.Logger) error {
 	defer g.cell.Close()
 	for wake.Sleep(ctx, renewInterval) == nil {
-		other, err := g.otherTransport(ctx, g.cell.Peek)
-		if other != nil {
-			return g.mixed(other)
-		}
+		g.record.Beat++
+		// Other members' renewals come first, or each write would lose to them once.
+		_, err := g.cell.Poll(ctx)
 		if err == nil {
-			g.record.Beat++
-			err = g.cell.Store(ctx, g.record)
+			err = g.write(ctx, nil)
+		}
+		if errors.Is(err, ErrMixed) {
+			return err
 		}
 		if err != nil && ctx.Err() == nil && !errors.Is(err, transport.ErrUnavailable) {
 			log.Warn("runnel: cannot renew the group's record", "error", err)

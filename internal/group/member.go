@@ -3,6 +3,7 @@
 package group
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -11,6 +12,9 @@ import (
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
+
+// ErrRejoin, from Serve, makes a member leave and stand for election again.
+var ErrRejoin = errors.New("the partition is no longer this member's")
 
 // Membership is one reader's part in the election for one partition.
 type Membership struct {
@@ -21,7 +25,7 @@ type Membership struct {
 
 // Serve does the work of one term as the active member. Its context ends when the
 // term does, and the next member waits until it returns, unless lost reports that
-// the link to the group has broken. An error leaves the group.
+// the link to the group has broken. Any error leaves the group.
 type Serve func(term context.Context, lost func() bool) error
 
 // Run stands for election and serves each term, until ctx ends, serve fails or
@@ -34,7 +38,7 @@ func (m *Membership) Run(ctx context.Context, serve Serve) error {
 	}
 	err := join()
 	for {
-		if errors.Is(err, transport.ErrUnavailable) {
+		if errors.Is(err, transport.ErrUnavailable) || errors.Is(err, ErrRejoin) {
 			err = m.Reconnector.Restore(ctx, err, join)
 		}
 		if err != nil {
@@ -49,7 +53,9 @@ func (m *Membership) Run(ctx context.Context, serve Serve) error {
 			}
 		}
 		member.Close()
-		if failure != nil {
+		if errors.Is(failure, ErrRejoin) {
+			err = cmp.Or(err, failure)
+		} else if failure != nil {
 			return failure
 		}
 	}

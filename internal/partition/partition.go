@@ -28,6 +28,8 @@ type Config struct {
 	// Store keeps the checkpoint of Name, and is nil if there is none.
 	Store offsets.Store
 	Name  string
+	// Claim takes the checkpoint over from another member at each Activate.
+	Claim bool
 	// Manual saves only on a commit. Otherwise a save is due after CommitEvery
 	// messages, and each CommitInterval.
 	Manual         bool
@@ -90,7 +92,7 @@ func (p *Partition) Activate(ctx context.Context) (err error) {
 		unchanged bool
 	)
 	if p.keeper != nil {
-		if stored, unchanged, err = p.keeper.Load(ctx); err != nil {
+		if stored, unchanged, err = p.keeper.Load(ctx, p.config.Claim); err != nil {
 			return err
 		}
 	}

@@ -9,18 +9,12 @@ import (
 	"github.com/runnel/runnel/transport"
 )
 
-// Forward visits the messages from an offset on, until visit returns false for one
-// that is already stored. A message is valid only during its visit.
-func Forward(ctx context.Context, t transport.Transport, stream string, from uint64, visit func(*transport.Message) bool) error {
-	return forward(ctx, t, stream, from, 0, visit)
-}
-
-// firstStall is how long a link may withhold a message that exists. The broker
+// FirstStall is how long a link may withhold a message that exists. The broker
 // can lose a link's wake-up when a read collides with a new or removed segment.
-const firstStall = 2 * time.Second
+const FirstStall = 2 * time.Second
 
 func forward(ctx context.Context, t transport.Transport, stream string, from uint64, prefetch int, visit func(*transport.Message) bool) error {
-	for stall := firstStall; ; stall *= 2 {
+	for stall := FirstStall; ; stall *= 2 {
 		link, err := t.Subscribe(ctx, transport.SubscriptionConfig{Stream: stream, From: offset(from), Prefetch: prefetch})
 		if err != nil {
 			return err

@@ -1,6 +1,6 @@
-// Package sidestream keeps one JSON value in a small stream, where both
-// protocols can reach it. The last value appended wins. Retention goes by size
-// alone, so the value stays however long it is idle.
+// Package sidestream keeps one JSON value in a small stream, where both protocols
+// can reach it. The order of the log decides between writers, which gives a compare
+// and set. Retention goes by size alone, so the value stays however long it is idle.
 package sidestream
 
 import (
@@ -22,108 +22,211 @@ const (
 	// 15 kB. So a segment must be much larger than that, and several must fit.
 	segmentBytes = 50_000
 	maxBytes     = 4 * segmentBytes
-	// probeTimeout ends the search for a probe that retention has removed.
-	probeTimeout = 20 * time.Second
+	// readBackTimeout ends the search for a record that retention has removed.
+	readBackTimeout = 20 * time.Second
+	// pollWait is only enough to take the records that have arrived.
+	pollWait = time.Millisecond
 )
 
 // Cell is safe for concurrent use. It does not retry.
 type Cell struct {
 	transport transport.Transport
 	stream    string
+	id        string
 
-	lock    wake.Lock
-	link    transport.Publisher
-	created bool // by this cell, and not yet loaded
+	lock     wake.Lock // is held across I/O
+	link     transport.Publisher
+	follower follower
+	known    *state // nil until it is read, and after a failure
+}
+
+// Value is what a cell holds.
+type Value struct {
+	// JSON is nil if nothing was ever stored.
+	JSON json.RawMessage
+	// Ours is set if this Cell stored it.
+	Ours bool
 }
 
 // New returns the cell in a stream that is declared on first use.
 func New(t transport.Transport, stream string) *Cell {
-	return &Cell{transport: t, stream: stream, lock: wake.NewLock()}
+	return &Cell{transport: t, stream: stream, id: newID(), lock: wake.NewLock(), follower: follower{transport: t, stream: stream}}
 }
+
+func newID() string { return rand.Text()[:10] }
+
+func (c *Cell) value() Value { return Value{c.known.value, c.known.owner == c.id} }
 
 // Peek returns the value, or nil, without writing. On a replica it may be stale.
 func (c *Cell) Peek(ctx context.Context) (json.RawMessage, error) {
-	known, _, err := c.readToEnd(ctx)
+	s, _, err := c.readToEnd(ctx)
 	if errors.Is(err, transport.ErrStreamNotFound) {
 		return nil, nil
 	}
-	return known.value, c.explain(err)
+	return s.value, c.explain(err)
 }
 
-func (c *Cell) readToEnd(ctx context.Context) (known newest, end transport.End, err error) {
-	if end, err = c.transport.End(ctx, c.stream); err != nil || end.Last == nil {
-		return known, end, err
+func (c *Cell) readToEnd(ctx context.Context) (s state, exact bool, err error) {
+	end, err := c.transport.End(ctx, c.stream)
+	if err != nil || end.Last == nil {
+		return s, end.Exact, err
 	}
-	probe, err := known.see(end.Last)
-	if err != nil || probe == "" {
-		return known, end, err
-	}
-	// A value may have been stored while that probe was on its way.
-	from := uint64(0)
-	if known.value != nil {
-		from = known.origin + 1
+	last, err := parseRecord(end.Last)
+	if err != nil {
+		return s, false, err
 	}
 	var bad error
-	err = scan.Range(ctx, c.transport, c.stream, from, end.Next, func(m *transport.Message) {
-		_, err := known.see(m)
+	err = scan.Range(ctx, c.transport, c.stream, last.readFrom(end.Last.Offset), end.Last.Offset, func(m *transport.Message) {
+		r, err := parseRecord(m)
+		s.apply(r, m.Offset)
 		bad = cmp.Or(bad, err)
 	})
-	return known, end, cmp.Or(err, bad)
+	s.apply(last, end.Last.Offset)
+	return s, end.Exact, cmp.Or(err, bad)
 }
 
 // Load returns the value, or nil, and is never stale. Where the transport cannot
 // vouch for the end, it appends a probe and reads up to that.
 func (c *Cell) Load(ctx context.Context) (value json.RawMessage, err error) {
-	err = c.withLink(ctx, func() (err error) {
-		var (
-			known newest
-			end   transport.End
-		)
-		// Finding a stream empty can be slow, and one just declared almost surely is.
-		if !c.created {
-			if known, end, err = c.readToEnd(ctx); err != nil {
-				return err
-			}
+	err = c.withLink(ctx, func(created bool) error {
+		exact, err := c.read(ctx, created)
+		if err == nil && !exact {
+			err = c.probe(ctx)
 		}
-		if !end.Exact {
-			err = c.readToProbe(ctx, &known, end.Next)
+		if err == nil {
+			value = c.known.value
 		}
-		c.created, value = false, known.value
 		return err
 	})
 	return value, err
 }
 
-func (c *Cell) readToProbe(ctx context.Context, known *newest, from uint64) error {
-	id := rand.Text()
-	if err := c.append(ctx, record{Probe: id, Origin: known.origin, Value: known.value}); err != nil {
-		return err
+// read replaces what is known, and reports whether that is surely current. Finding
+// a stream empty can be slow, and one that was just created almost surely is.
+func (c *Cell) read(ctx context.Context, created bool) (exact bool, err error) {
+	c.follower.close()
+	c.known = new(state)
+	if !created {
+		*c.known, exact, err = c.readToEnd(ctx)
 	}
-	search, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	var bad error
-	err := scan.Forward(search, c.transport, c.stream, from, func(m *transport.Message) bool {
-		var probe string
-		probe, bad = known.see(m)
-		return bad == nil && probe != id
-	})
-	if err != nil && search.Err() != nil && ctx.Err() == nil {
-		return fmt.Errorf("%w: a probe did not come back", transport.ErrUnavailable)
-	}
-	return cmp.Or(err, bad)
+	return exact, err
 }
 
-// Store replaces the value with the JSON form of value, and waits for the
-// broker's confirm.
+func (c *Cell) probe(ctx context.Context) error {
+	s := c.known
+	_, err := c.appendAndRead(ctx, record{Probe: newID(), Origin: max(s.valueEnd, 1) - 1, Owner: s.owner, Value: s.value})
+	return err
+}
+
+// Poll returns the value as far as its records have come. It is cheap when it is
+// called often: it then asks the broker nothing.
+func (c *Cell) Poll(ctx context.Context) (value Value, err error) {
+	err = c.withLink(ctx, func(created bool) (err error) {
+		if c.known == nil {
+			_, err = c.read(ctx, created)
+		}
+		for more := true; more && err == nil; {
+			more, err = c.follow(ctx, pollWait, func(record, bool) {})
+		}
+		value = c.value()
+		return err
+	})
+	return value, err
+}
+
+// Store replaces the value, whatever it is, with the JSON form of value.
 func (c *Cell) Store(ctx context.Context, value any) error {
 	encoded, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	return c.withLink(ctx, func() error {
-		c.created = false
-		return c.append(ctx, record{Value: encoded})
+	return c.withLink(ctx, func(bool) error {
+		c.known = nil
+		return c.append(ctx, record{Owner: c.id, Value: encoded})
 	})
+}
+
+// Update stores the JSON form of what change makes of the value, provided that
+// nobody else has stored one meanwhile. Otherwise it asks change again. If change
+// returns nil or an error for the current value, Update leaves that as it is.
+func (c *Cell) Update(ctx context.Context, change func(Value) (any, error)) error {
+	var refusal error
+	err := c.withLink(ctx, func(created bool) (err error) {
+		current := false
+		if c.known == nil {
+			current, err = c.read(ctx, created)
+		}
+		for leftVoid := false; err == nil; current = true {
+			var next any
+			next, refusal = change(c.value())
+			r := record{After: new(c.known.valueEnd), ID: newID(), Owner: c.id}
+			switch {
+			case ctx.Err() != nil:
+				return ctx.Err()
+			case next != nil && refusal == nil:
+				if r.Value, err = json.Marshal(next); err != nil {
+					return err
+				}
+			case leftVoid: // version 1 readers take the last record for the value
+				r.Owner, r.Value = c.known.owner, c.known.value
+			case current:
+				return nil
+			default:
+				err = c.probe(ctx)
+				continue
+			}
+			var counts bool
+			counts, err = c.appendAndRead(ctx, r)
+			if counts {
+				return err
+			}
+			leftVoid = true
+		}
+		return err
+	})
+	return cmp.Or(err, refusal)
+}
+
+// appendAndRead reads up to its own record, and reports whether that set the value.
+func (c *Cell) appendAndRead(ctx context.Context, own record) (counts bool, err error) {
+	if err := c.append(ctx, own); err != nil {
+		return false, err
+	}
+	search, cancel := context.WithTimeout(ctx, readBackTimeout)
+	defer cancel()
+	for found, stall := false, scan.FirstStall; !found && err == nil; {
+		var more bool
+		more, err = c.follow(search, stall, func(r record, applied bool) {
+			if r.ID == own.ID && r.Probe == own.Probe {
+				found, counts = true, applied
+			}
+		})
+		if !more {
+			c.follower.close()
+			stall *= 2
+		}
+	}
+	if err != nil && search.Err() != nil && ctx.Err() == nil {
+		err = fmt.Errorf("%w: a record did not come back", transport.ErrUnavailable)
+	}
+	return counts, err
+}
+
+// follow applies the next records, and reports whether any came in time.
+func (c *Cell) follow(ctx context.Context, wait time.Duration, visit func(r record, applied bool)) (bool, error) {
+	messages, err := c.follower.next(ctx, c.known.end, wait)
+	for i := range messages {
+		m := &messages[i]
+		if m.Offset < c.known.end {
+			continue
+		}
+		r, err := parseRecord(m)
+		if err != nil {
+			return false, err
+		}
+		visit(r, c.known.apply(r, m.Offset))
+	}
+	return len(messages) > 0, err
 }
 
 func (c *Cell) append(ctx context.Context, r record) error {
@@ -141,16 +244,17 @@ func (c *Cell) append(ctx context.Context, r record) error {
 	return err
 }
 
-// withLink runs work with the lock held and the link open. After a failure the
-// link is dropped, since a confirm may still be owed on it.
-func (c *Cell) withLink(ctx context.Context, work func() error) error {
+// withLink runs work with the lock held and the link open, and tells it whether the
+// stream had to be created. After a failure the link is dropped, since a confirm may
+// still be owed on it.
+func (c *Cell) withLink(ctx context.Context, work func(created bool) error) error {
 	if err := c.lock.Acquire(ctx); err != nil {
 		return err
 	}
 	defer c.lock.Release()
-	err := c.open(ctx)
+	created, err := c.open(ctx)
 	if err == nil {
-		err = work()
+		err = work(created)
 	}
 	if err != nil {
 		c.drop()
@@ -162,28 +266,28 @@ func (c *Cell) withLink(ctx context.Context, work func() error) error {
 	return c.explain(err)
 }
 
-func (c *Cell) open(ctx context.Context) (err error) {
+func (c *Cell) open(ctx context.Context) (created bool, err error) {
 	if c.link != nil {
-		return nil
+		return false, nil
 	}
 	config := transport.PublisherConfig{Stream: c.stream}
-	if c.link, err = c.transport.OpenPublisher(ctx, config); !errors.Is(err, transport.ErrStreamNotFound) {
-		return err
+	c.link, err = c.transport.OpenPublisher(ctx, config)
+	if !errors.Is(err, transport.ErrStreamNotFound) {
+		return false, err
 	}
 	err = c.transport.Declare(ctx, transport.Declaration{Name: c.stream, MaxBytes: maxBytes, SegmentBytes: segmentBytes})
-	if err != nil {
-		return err
+	if err == nil {
+		c.link, err = c.transport.OpenPublisher(ctx, config)
 	}
-	c.created = true
-	c.link, err = c.transport.OpenPublisher(ctx, config)
-	return err
+	return true, err
 }
 
 func (c *Cell) drop() {
+	c.follower.close()
 	if c.link != nil {
 		c.link.Close()
-		c.link = nil
 	}
+	c.link, c.known = nil, nil
 }
 
 func (c *Cell) explain(err error) error {
@@ -207,7 +311,7 @@ func (c *Cell) Remove(ctx context.Context) error {
 	return nil
 }
 
-// Close frees the link, once calls under way have returned. The cell can be used
+// Close frees the links, once calls under way have returned. The cell can be used
 // again.
 func (c *Cell) Close() {
 	_ = c.lock.Acquire(context.Background()) // cannot fail

@@ -2,7 +2,9 @@ package sidestream
 
 import (
 	"context"
+	"errors"
 	"strconv"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -63,4 +65,76 @@ func TestARecordThatCannotBeReadIsAnError(t *testing.T) {
 		_, err := New(streamtest.New(t, streamtest.Texts(body)...), "s").Load(t.Context())
 		assert.ErrorIs(t, err, ErrBadRecord, body)
 	}
+}
+
+func set(value any) func(Value) (any, error) { return func(Value) (any, error) { return value, nil } }
+
+// whileOurs is the change of a writer that gives up once another has written.
+func whileOurs(value any) func(Value) (any, error) {
+	return func(held Value) (any, error) {
+		if !held.Ours {
+			return nil, errLost
+		}
+		return value, nil
+	}
+}
+
+var errLost = errors.New("lost")
+
+func TestAStaleWriterLosesAndLeavesTheValueLast(t *testing.T) {
+	backend := streamtest.New(t)
+	stale, successor := New(backend, "s"), New(backend, "s")
+	require.NoError(t, stale.Update(t.Context(), set(1)))
+	require.NoError(t, successor.Update(t.Context(), set(2)))
+	assert.Equal(t, errLost, stale.Update(t.Context(), whileOurs(3)))
+
+	end, err := backend.End(t.Context(), "s")
+	require.NoError(t, err)
+	assert.Contains(t, string(end.Last.Body), `"value":2`, "version 1 reads only this")
+	assert.NoError(t, successor.Update(t.Context(), whileOurs(4)))
+	polled, err := stale.Poll(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, Value{JSON: []byte("4")}, polled)
+}
+
+func TestTheOrderOfTheLogDecides(t *testing.T) {
+	const one, two, void = `{"v":1,"after":0,"value":1}`, `{"v":1,"after":1,"value":2}`, `{"v":1,"after":1,"value":9}`
+	for name, c := range map[string]struct {
+		log  []string
+		want string
+	}{
+		"a writer that died after its void record":  {[]string{one, two, void}, "2"},
+		"a write after a void record":               {[]string{one, two, void, `{"v":1,"after":2,"value":3}`}, "3"},
+		"a version 1 record always counts":          {[]string{one, two, `{"v":1,"value":3}`}, "3"},
+		"and makes a later one void":                {[]string{one, `{"v":1,"value":3}`, void}, "3"},
+		"a probe does not":                          {[]string{one, `{"v":1,"probe":"p","value":1}`, two}, "2"},
+		"a probe does not revive a void record":     {[]string{one, two, void, `{"v":1,"probe":"p","origin":2,"value":9}`, void}, "2"},
+		"a stale probe does not hide a later value": {[]string{one, two, void, `{"v":1,"probe":"p","value":1}`}, "2"},
+	} {
+		value, err := New(streamtest.New(t, streamtest.Texts(c.log...)...), "s").Peek(t.Context())
+		require.NoError(t, err, name)
+		assert.Equal(t, c.want, string(value), name)
+	}
+}
+
+func TestConcurrentUpdatesLoseNone(t *testing.T) {
+	backend := streamtest.New(t)
+	const writers, each = 4, 500 // enough for retention to act
+	var all sync.WaitGroup
+	for range writers {
+		all.Go(func() {
+			cell := New(backend, "cell")
+			defer cell.Close()
+			for range each {
+				assert.NoError(t, cell.Update(t.Context(), func(held Value) (any, error) {
+					n, _ := strconv.Atoi(string(held.JSON))
+					return n + 1, nil
+				}))
+			}
+		})
+	}
+	all.Wait()
+	value, err := New(backend, "cell").Peek(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, strconv.Itoa(writers*each), string(value))
 }

@@ -13,35 +13,67 @@ const version = 1
 // ErrBadRecord is a message in a side stream that this release did not write.
 var ErrBadRecord = errors.New("unreadable record")
 
-// record is the body of each message in a side stream.
+// record is the body of each message in a side stream. It is a stored format.
 type record struct {
 	Version int `json:"v"`
 	// Probe is set on a record that a load appended to find the end. It carries
 	// the newest value then known, so that probes cannot push that out, and
 	// Origin is the offset where that value was first stored, so that a stale
 	// copy cannot win.
-	Probe  string          `json:"probe,omitempty"`
-	Origin uint64          `json:"origin,omitempty"`
-	Value  json.RawMessage `json:"value,omitempty"`
+	Probe  string `json:"probe,omitempty"`
+	Origin uint64 `json:"origin,omitempty"`
+	// After makes a record conditional: it is void if a record that counts lies
+	// between that offset and its own. ID lets its writer find out which it is.
+	After *uint64 `json:"after,omitempty"`
+	ID    string  `json:"id,omitempty"`
+	// Owner is the Cell that chose the value.
+	Owner string          `json:"owner,omitempty"`
+	Value json.RawMessage `json:"value,omitempty"`
 }
 
-// newest follows the latest value through a run of records.
-type newest struct {
-	value  json.RawMessage
-	origin uint64
-}
-
-// see returns the record's probe id.
-func (n *newest) see(m *transport.Message) (probe string, err error) {
-	var r record
+func parseRecord(m *transport.Message) (r record, err error) {
 	if err := json.Unmarshal(m.Body, &r); err != nil || r.Version != version {
-		return "", fmt.Errorf("%w at offset %d of %q: it is damaged, or from a newer release", ErrBadRecord, m.Offset, m.Stream)
+		return r, fmt.Errorf("%w at offset %d of %q: it is damaged, or from a newer release", ErrBadRecord, m.Offset, m.Stream)
 	}
-	if r.Probe == "" {
-		r.Origin = m.Offset
+	return r, nil
+}
+
+// readFrom returns where a reading must begin that ends with r, at offset.
+func (r record) readFrom(offset uint64) uint64 {
+	switch {
+	case r.Probe != "": // a value may have been stored while it was on its way
+		return r.Origin
+	case r.After == nil || *r.After == offset:
+		return offset
 	}
-	if r.Value != nil && r.Origin >= n.origin {
-		n.value, n.origin = r.Value, r.Origin
+	return 0
+}
+
+// state follows the value through a run of records.
+type state struct {
+	value json.RawMessage
+	owner string
+	// Each is the offset after a record: the one that holds value, the latest void
+	// one, and the latest of all.
+	valueEnd, voidEnd, end uint64
+}
+
+// apply takes the next record, and reports whether it set the value.
+func (s *state) apply(r record, offset uint64) bool {
+	s.end = offset + 1
+	switch {
+	case r.Probe != "":
+		// Version 1 probes can carry the value of a void record.
+		if r.Value == nil || r.Origin < max(s.valueEnd, s.voidEnd) {
+			return false
+		}
+		offset = r.Origin
+	case r.After != nil && *r.After < s.valueEnd:
+		s.voidEnd = offset + 1
+		return false
+	case r.Value == nil:
+		return false
 	}
-	return r.Probe, nil
+	s.value, s.owner, s.valueEnd = r.Value, r.Owner, offset+1
+	return true
 }
