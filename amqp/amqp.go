@@ -28,8 +28,10 @@ type Transport struct {
 }
 
 var (
-	_ transport.Transport = (*Transport)(nil)
-	_ transport.Elector   = (*Transport)(nil)
+	_ transport.Transport        = (*Transport)(nil)
+	_ transport.Binder           = (*Transport)(nil)
+	_ transport.PartitionChecker = (*Transport)(nil)
+	_ transport.Elector          = (*Transport)(nil)
 )
 
 type lease = pool.Lease[*conn]

@@ -15,6 +15,7 @@ import (
 var (
 	errNoReplica = fmt.Errorf("%w: the stream has no running replica", transport.ErrUnavailable)
 	errCancelled = fmt.Errorf("%w: the broker cancelled the consumer", transport.ErrUnavailable)
+	errInUse     = fmt.Errorf("%w: it is in use", transport.ErrUnavailable)
 	// errProtocol marks a connection that ended over something it carried. On a
 	// reading connection that is a message which does not fit the protocol.
 	errProtocol = errors.New("protocol failure")
@@ -120,6 +121,8 @@ func classify(refusal *amqp091.Error) error {
 			return transport.ErrNotStream
 		case says("inequivalent arg"):
 			kind = transport.ErrConflict
+		case strings.HasPrefix(refusal.Reason, "PRECONDITION_FAILED - exchange ") && strings.HasSuffix(refusal.Reason, " in use"):
+			return errInUse
 		case says("message size"):
 			kind = transport.ErrBrokerLimit
 		case says("invalid arg"), says("queue limit"):

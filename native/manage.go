@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/runnel/runnel/internal/pool"
@@ -15,14 +14,10 @@ import (
 
 // Declare creates a stream or super stream.
 func (t *Transport) Declare(ctx context.Context, d transport.Declaration) error {
-	arguments := map[string]string{}
-	for name, value := range d.Arguments() {
-		arguments[name] = fmt.Sprint(value)
-	}
 	if d.Partitions > 0 {
-		return t.declareSuperStream(ctx, d, arguments)
+		return t.DeclareSuperStream(ctx, d, d.Bindings())
 	}
-	err := t.ask(ctx, wire.NewRequest(wire.Create).Text(d.Name).Properties(arguments), nil)
+	err := t.ask(ctx, wire.NewRequest(wire.Create).Text(d.Name).Properties(arguments(d)), nil)
 	if refused(err, wire.StreamAlreadyExists) {
 		return nil
 	}
@@ -42,13 +37,22 @@ func (t *Transport) Declare(ctx context.Context, d transport.Declaration) error 
 	}
 }
 
-func (t *Transport) declareSuperStream(ctx context.Context, d transport.Declaration, arguments map[string]string) error {
-	names, keys := make([]string, d.Partitions), make([]string, d.Partitions)
-	for i := range names {
-		names[i], keys[i] = transport.PartitionName(d.Name, i), strconv.Itoa(i)
+func arguments(d transport.Declaration) map[string]string {
+	texts := map[string]string{}
+	for name, value := range d.Arguments() {
+		texts[name] = fmt.Sprint(value)
 	}
-	err := t.manageSuperStream(ctx, d.Name, d.Partitions, wire.CreateSuperStream,
-		wire.NewRequest(wire.CreateSuperStream).Text(d.Name).Texts(names...).Texts(keys...).Properties(arguments))
+	return texts
+}
+
+// DeclareSuperStream creates a super stream with these bindings.
+func (t *Transport) DeclareSuperStream(ctx context.Context, d transport.Declaration, bindings []transport.Binding) error {
+	names, keys := make([]string, len(bindings)), make([]string, len(bindings))
+	for i, b := range bindings {
+		names[i], keys[i] = b.Partition, b.Key
+	}
+	err := t.manageSuperStream(ctx, d.Name, len(bindings), wire.CreateSuperStream,
+		wire.NewRequest(wire.CreateSuperStream).Text(d.Name).Texts(names...).Texts(keys...).Properties(arguments(d)))
 	switch {
 	case refused(err, wire.StreamAlreadyExists):
 		if _, err = t.superPartitions(ctx, d.Name); errors.Is(err, transport.ErrStreamNotFound) {
@@ -112,6 +116,15 @@ func (t *Transport) Partitions(ctx context.Context, name string) ([]string, erro
 	default:
 		return nil, err
 	}
+}
+
+// Route asks which streams a key is bound to.
+func (t *Transport) Route(ctx context.Context, superStream, key string) (streams []string, err error) {
+	err = t.ask(ctx, wire.NewRequest(wire.Route).Text(key).Text(superStream), func(reply *wire.Fields) { streams = reply.Texts() })
+	if refused(err, wire.AccessRefused) {
+		err = fmt.Errorf("%w, and on each of its partitions", needs("write", superStream, err))
+	}
+	return streams, err
 }
 
 func (t *Transport) superPartitions(ctx context.Context, name string) (partitions []string, err error) {

@@ -36,6 +36,8 @@ var (
 	_ transport.Transport       = (*Transport)(nil)
 	_ transport.OffsetTracker   = (*Transport)(nil)
 	_ transport.SequenceTracker = (*Transport)(nil)
+	_ transport.Binder          = (*Transport)(nil)
+	_ transport.Router          = (*Transport)(nil)
 	_ transport.Elector         = (*Transport)(nil)
 )
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/internal/superstream"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
@@ -24,6 +25,8 @@ type Client struct {
 	hooks        Hooks
 	closeTimeout time.Duration
 	close        func() error
+	layouts      map[string]superstream.Layout // never changed
+	warned       sync.Map                      // of warnOnce
 
 	mu        sync.Mutex
 	closing   bool
@@ -46,7 +49,8 @@ func New(t transport.Transport, options ...Option) *Client {
 
 func newClient(t transport.Transport, s settings) *Client {
 	c := &Client{
-		transport:    t,
+		transport:    superstream.WithLayouts(t, s.layouts),
+		layouts:      s.layouts,
 		log:          s.Logger,
 		hooks:        s.hooks,
 		closeTimeout: s.closeTimeout,
@@ -57,7 +61,8 @@ func newClient(t transport.Transport, s settings) *Client {
 	return c
 }
 
-// Transport returns the transport in use. Its Name says which it is.
+// Transport returns the transport in use. Its Name says which it is. With
+// WithBindingKeys or WithBindings it is a [transport.Wrapper] that knows the keys.
 func (c *Client) Transport() transport.Transport { return c.transport }
 
 // Close closes the client's readers, then its producers, which their handlers
@@ -113,19 +118,6 @@ func (c *Client) disown(child timedCloser) {
 	defer c.mu.Unlock()
 	delete(c.readers, child)
 	delete(c.producers, child)
-}
-
-// partitions lists the streams behind a name, and tells whether it is a super
-// stream.
-func (c *Client) partitions(ctx context.Context, name string) (streams []string, super bool, err error) {
-	if err := checkStreamName(name); err != nil {
-		return nil, false, err
-	}
-	err = retry.Call(ctx, func() (err error) {
-		streams, err = c.transport.Partitions(ctx, name)
-		return err
-	})
-	return streams, err == nil && streams[0] != name, err
 }
 
 // retryEach runs work for the indexes below n, riding out passing failures.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/internal/superstream"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
@@ -27,6 +28,7 @@ type StreamConfig struct {
 	SegmentBytes int64
 
 	// Partitions, if positive, makes a super stream of up to 10,000 streams.
+	// For one with binding keys, leave it out and use WithBindingKeys.
 	Partitions int
 	// Replicas is the number of nodes that hold the stream, its leader included.
 	// By default all do.
@@ -41,7 +43,7 @@ type StreamConfig struct {
 const (
 	defaultSegmentBytes = 500_000_000
 	maxSegmentBytes     = 3_000_000_000
-	maxPartitions       = 10_000
+	maxPartitions       = superstream.MaxPartitions
 	// These are ample for a busy broker to create a super stream.
 	timePerSuperStream = time.Second
 	timePerPartition   = 200 * time.Millisecond
@@ -112,8 +114,15 @@ func (c *Client) Declare(ctx context.Context, name string, config StreamConfig) 
 }
 
 func (c *Client) declare(ctx context.Context, name string, config StreamConfig) error {
-	if err := config.validate(name); err != nil {
+	layout := c.layouts[name]
+	if err := cmp.Or(layout.Err, config.validate(name)); err != nil {
 		return err
+	}
+	if count := len(superstream.Distinct(layout.Partitions())); count > 0 {
+		if config.Partitions != 0 && config.Partitions != count {
+			return invalidConfig("Partitions is %d, but the binding keys make %d", config.Partitions, count)
+		}
+		config.Partitions = count
 	}
 	// Another call may be part of the way through making the same super stream.
 	limit := time.Now().Add(timePerSuperStream + time.Duration(config.Partitions)*timePerPartition)
@@ -123,6 +132,7 @@ func (c *Client) declare(ctx context.Context, name string, config StreamConfig) 
 	}
 	if err == nil {
 		c.warnOfGrowth(name, config)
+		c.warnIfMisleading(name, layout.Partitions())
 	}
 	return err
 }
@@ -132,6 +142,7 @@ func (c *Client) declare(ctx context.Context, name string, config StreamConfig) 
 func (c *Client) reconcile(ctx context.Context, name string, config StreamConfig) (unfinished bool, err error) {
 	existing, super, err := c.partitions(ctx, name)
 	if errors.Is(err, ErrStreamNotFound) && !errors.Is(err, ErrNotStream) {
+		c.warnIfKeysNeeded(name, err)
 		err = c.create(ctx, name, config)
 		if err != nil || config.Partitions == 0 {
 			return config.Partitions > 0 && errors.Is(err, ErrConflict), err
@@ -143,7 +154,7 @@ func (c *Client) reconcile(ctx context.Context, name string, config StreamConfig
 	}
 	switch {
 	case err != nil:
-		return false, err
+		return errors.Is(err, ErrConflict) && !errors.Is(err, superstream.ErrPlainStream), err
 	case !super && config.Partitions > 0:
 		return false, fmt.Errorf("%w: it has no partitions", ErrConflict)
 	case super && len(existing) != config.Partitions:
@@ -190,6 +201,7 @@ func (c *Client) warnOfGrowth(name string, config StreamConfig) {
 func (c *Client) Exists(ctx context.Context, name string) (bool, error) {
 	_, _, err := c.partitions(ctx, name)
 	if errors.Is(err, ErrStreamNotFound) {
+		c.warnIfKeysNeeded(name, err)
 		return false, nil
 	}
 	return err == nil, during("look up", name, err)

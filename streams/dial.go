@@ -30,6 +30,9 @@ import (
 // protocol as further nodes of the cluster.
 func Dial(ctx context.Context, urls string, options ...Option) (*Client, error) {
 	s := newSettings(options)
+	if err := s.checkLayouts(); err != nil {
+		return nil, err
+	}
 	list := endpoint.Split(urls)
 	endpoints := make([]endpoint.Endpoint, len(list))
 	for i, url := range list {

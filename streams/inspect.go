@@ -7,6 +7,7 @@ import (
 
 	"github.com/runnel/runnel/internal/checkpoint"
 	"github.com/runnel/runnel/internal/cursor"
+	"github.com/runnel/runnel/internal/superstream"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/transport"
 )
@@ -119,11 +120,15 @@ func (c *Client) SetCheckpoint(ctx context.Context, ref ReaderRef, to Position) 
 
 // DeleteCheckpoint makes a stopped reader start from ReaderConfig.From again. It
 // also works after the stream is deleted, for a super stream by naming each
-// partition.
+// partition or its binding keys.
 func (c *Client) DeleteCheckpoint(ctx context.Context, ref ReaderRef) error {
 	partitions, _, err := c.partitionsOf(ctx, ref)
 	if errors.Is(err, ErrStreamNotFound) {
+		c.warnIfKeysNeeded(ref.Stream, err)
 		partitions, err = []string{ref.Stream}, nil
+		if layout, given := c.layouts[ref.Stream]; given {
+			partitions = superstream.Distinct(layout.Partitions())
+		}
 	}
 	if err == nil {
 		err = c.changeCheckpoints(ctx, ref, partitions, func(ctx context.Context, store offsets.Store, key offsets.Key) error {

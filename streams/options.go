@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/runnel/runnel/internal/superstream"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -25,10 +26,11 @@ type settings struct {
 	transport.Options
 	closeTimeout time.Duration
 	hooks        Hooks
+	layouts      map[string]superstream.Layout
 }
 
 func newSettings(options []Option) settings {
-	var s settings
+	s := settings{layouts: map[string]superstream.Layout{}}
 	for _, apply := range options {
 		apply(&s)
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/internal/superstream"
 	"github.com/runnel/runnel/internal/wake"
 )
 
@@ -28,6 +29,7 @@ type Producer struct {
 	owner   string
 	super   bool
 	writers []*writer
+	picker  superstream.Picker
 
 	// The producer owns one goroutine for each writer, and ends them with life. That
 	// one owns the writer's others: for confirms, and for the sequence record.
@@ -42,7 +44,6 @@ type Producer struct {
 	mu       sync.Mutex
 	buffered int
 	sequence uint64 // the last one accepted
-	rotation int    // for messages without a key
 	spare    []*entry
 	stats    ProducerStats
 	closing  bool
@@ -67,11 +68,11 @@ func (c *Client) openProducer(ctx context.Context, stream string, config Produce
 	if err != nil {
 		return nil, err
 	}
-	partitions, super, err := c.partitions(ctx, stream)
+	partitions, picker, err := c.routing(ctx, stream, config.Route)
 	if err != nil {
 		return nil, err
 	}
-	p := &Producer{client: c, stream: stream, config: config, stamp: config.Name, owner: rand.Text(), super: super}
+	p := &Producer{client: c, stream: stream, config: config, stamp: config.Name, owner: rand.Text(), super: partitions[0] != stream, picker: picker}
 	if config.Deduplicate && config.Name == "" {
 		p.stamp = "runnel-" + p.owner
 	}

@@ -20,6 +20,10 @@ type ProducerConfig struct {
 	// remembers a stream's writers or, over AMQP, a lock queue for each partition.
 	Deduplicate bool
 
+	// Route is how a Key picks the partition of a super stream: by hash, which is
+	// the default, or by binding key.
+	Route Route
+
 	// Pack puts many messages in one log entry, which is several times faster
 	// for small ones, and readable over both protocols. It is a hint: AMQP
 	// ignores it, as do messages with a Filter. It is refused with Name.

@@ -6,8 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/twmb/murmur3"
-
 	"github.com/runnel/runnel/internal/split"
 )
 
@@ -17,16 +15,17 @@ func (p *Producer) Send(ctx context.Context, m Message) error {
 	if p.client.hooks.Send != nil {
 		return p.submit(ctx, []Message{m}, false)
 	}
-	if err := p.validate(&m); err != nil {
+	w, err := p.route(ctx, &m)
+	if err != nil {
 		return during("publish to", p.stream, err)
 	}
 	p.mu.Lock()
-	err := p.awaitRoom(ctx)
+	err = p.awaitRoom(ctx)
 	if err == nil {
 		err = p.checkSequence(m.Sequence, p.sequence)
 	}
 	if err == nil {
-		p.enqueue(&m)
+		p.enqueue(w, &m)
 	}
 	p.mu.Unlock()
 	return err
@@ -46,8 +45,9 @@ func (p *Producer) submit(ctx context.Context, messages []Message, wait bool) (e
 		}
 		messages = withHeaders(messages, headers)
 	}
+	targets := make([]*writer, len(messages))
 	for i := range messages {
-		if err := p.validate(&messages[i]); err != nil {
+		if targets[i], err = p.route(ctx, &messages[i]); err != nil {
 			if len(messages) > 1 {
 				err = fmt.Errorf("the message at index %d: %w", i, err)
 			}
@@ -68,8 +68,9 @@ func (p *Producer) submit(ctx context.Context, messages []Message, wait bool) (e
 	}
 	// Another partition's trouble must not hold this call up.
 	var used []*writer
-	for _, m := range messages {
-		w := p.enqueue(&m)
+	for i, m := range messages {
+		w := targets[i]
+		p.enqueue(w, &m)
 		if wait && !w.chosen {
 			w.chosen, used = true, append(used, w)
 		}
@@ -152,8 +153,7 @@ func (p *Producer) awaitRoom(ctx context.Context) error {
 }
 
 // enqueue stamps m and copies it into its writer. The lock is held.
-func (p *Producer) enqueue(m *Message) *writer {
-	w := p.route(m.Key)
+func (p *Producer) enqueue(w *writer, m *Message) {
 	m.Producer = p.stamp
 	if p.stamp != "" {
 		if p.config.Name == "" {
@@ -162,31 +162,16 @@ func (p *Producer) enqueue(m *Message) *writer {
 		p.sequence = m.Sequence
 		if m.Sequence <= w.stored {
 			p.stats.Skipped++
-			return w
+			return
 		}
 		w.queued = m.Sequence
 	}
 	p.stats.Pending++
 	if len(m.Body) <= MaxBodyBytes {
 		w.add(m, true)
-		return w
+		return
 	}
 	for part, last := range split.Parts(*m) {
 		w.add(&part, last)
 	}
-	return w
-}
-
-// routingSeed makes a key go where RabbitMQ's other stream clients send it.
-const routingSeed = 104729
-
-func (p *Producer) route(key string) *writer {
-	switch {
-	case len(p.writers) == 1:
-		return p.writers[0]
-	case key == "":
-		p.rotation = (p.rotation + 1) % len(p.writers)
-		return p.writers[p.rotation]
-	}
-	return p.writers[murmur3.SeedStringSum32(routingSeed, key)%uint32(len(p.writers))]
 }

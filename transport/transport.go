@@ -10,8 +10,8 @@
 // wraps the context's.
 //
 // What only some protocols can do is an optional interface: [OffsetTracker],
-// [SequenceTracker] and [Elector]. A Transport that wraps another keeps them by
-// being a [Wrapper].
+// [SequenceTracker], [Elector], [Binder], [Router] and [PartitionChecker]. A
+// Transport that wraps another keeps them by being a [Wrapper].
 package transport
 
 import "context"

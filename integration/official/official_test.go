@@ -39,6 +39,6 @@ func dial(t *testing.T, url string, options transport.Options) *official.Transpo
 func TestConformance(t *testing.T) {
 	transporttest.Run(t, transporttest.Config{
 		Open:  func(t *testing.T) transport.Transport { return dial(t, broker.NativeURL(), transport.Options{}) },
-		Lacks: []transporttest.Feature{transporttest.SingleActive, transporttest.Placement, transporttest.Spellings},
+		Lacks: []transporttest.Feature{transporttest.SingleActive, transporttest.PartitionNames, transporttest.Placement, transporttest.Spellings},
 	})
 }

@@ -20,12 +20,12 @@ const vendorLocator = "least-leaders"
 // Declare creates a stream or super stream. The vendor's client has one spelling
 // of the arguments: the age in seconds, and the leader locator "least-leaders".
 func (t *Transport) Declare(ctx context.Context, d transport.Declaration) error {
+	if d.Partitions > 0 {
+		return t.DeclareSuperStream(ctx, d, d.Bindings())
+	}
 	options, err := streamOptions(d)
 	if err != nil {
 		return t.refuseDeclaration(ctx, d, err)
-	}
-	if d.Partitions > 0 {
-		return t.declareSuperStream(ctx, d, options)
 	}
 	err = t.change(ctx, d.Name, func(env *stream.Environment) error { return env.DeclareStream(d.Name, options) })
 	if !errors.Is(err, stream.PreconditionFailed) {
@@ -57,11 +57,23 @@ func (t *Transport) refuseDeclaration(ctx context.Context, d transport.Declarati
 	}
 }
 
-func (t *Transport) declareSuperStream(ctx context.Context, d transport.Declaration, each *stream.StreamOptions) error {
-	options := stream.NewPartitionsOptions(d.Partitions).SetMaxAge(each.MaxAge).
+// DeclareSuperStream creates a super stream with these bindings. The vendor's client
+// names each partition after its key.
+func (t *Transport) DeclareSuperStream(ctx context.Context, d transport.Declaration, bindings []transport.Binding) error {
+	each, err := streamOptions(d)
+	if err != nil {
+		return t.refuseDeclaration(ctx, d, err)
+	}
+	keys := make([]string, len(bindings))
+	for i, b := range bindings {
+		if keys[i] = b.Key; b.Partition != d.Name+"-"+b.Key {
+			return unsupported("declare a partition that is not named after its key")
+		}
+	}
+	options := stream.NewBindingsOptions(keys).SetMaxAge(each.MaxAge).
 		SetMaxLengthBytes(each.MaxLengthBytes).SetMaxSegmentSizeBytes(each.MaxSegmentSizeBytes)
 	options.LeaderLocator = vendorLocator // so that each partition can be declared again
-	err := t.change(ctx, d.Name, func(env *stream.Environment) error { return env.DeclareSuperStream(d.Name, options) })
+	err = t.change(ctx, d.Name, func(env *stream.Environment) error { return env.DeclareSuperStream(d.Name, options) })
 	if errors.Is(err, stream.PreconditionFailed) {
 		return fmt.Errorf("%w: the broker refused the super stream; its log says why", transport.ErrInvalidConfig)
 	}
@@ -132,6 +144,11 @@ func (t *Transport) Partitions(ctx context.Context, name string) ([]string, erro
 	default:
 		return nil, err
 	}
+}
+
+// Route asks which streams a key is bound to.
+func (t *Transport) Route(ctx context.Context, superStream, key string) ([]string, error) {
+	return ask(ctx, t, func(env *stream.Environment) ([]string, error) { return env.QueryRoute(superStream, key) })
 }
 
 func (t *Transport) metadata(ctx context.Context, name string) (*stream.StreamMetadata, error) {

@@ -49,6 +49,8 @@ var (
 	_ transport.Transport       = (*Transport)(nil)
 	_ transport.OffsetTracker   = (*Transport)(nil)
 	_ transport.SequenceTracker = (*Transport)(nil)
+	_ transport.Binder          = (*Transport)(nil)
+	_ transport.Router          = (*Transport)(nil)
 )
 
 // Dial connects to a rabbitmq-stream:// or rabbitmq-stream+tls:// URL.

@@ -3,6 +3,8 @@ package memory
 import (
 	"slices"
 	"sync"
+
+	"github.com/runnel/runnel/transport"
 )
 
 // Broker holds streams that outlive its connections, so that a test can restart
@@ -12,7 +14,7 @@ type Broker struct {
 	// mu also guards every connection, stream and link.
 	mu           sync.Mutex
 	streams      map[string]*stream
-	superStreams map[string][]string
+	superStreams map[string][]transport.Binding
 	cuts         int
 }
 
@@ -25,7 +27,7 @@ func (b *Broker) Connect() *Transport {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.streams == nil {
-		b.streams, b.superStreams = map[string]*stream{}, map[string][]string{}
+		b.streams, b.superStreams = map[string]*stream{}, map[string][]transport.Binding{}
 	}
 	return &Transport{broker: b}
 }

@@ -19,7 +19,7 @@ func (t *Transport) Join(ctx context.Context, config transport.MemberConfig) (tr
 	}
 	g := l.stream.groups[config.Group]
 	if g == nil {
-		g = &group{name: config.Group, partition: max(slices.Index(t.broker.superStreams[config.SuperStream], config.Stream), 0)}
+		g = &group{name: config.Group, partition: max(slices.Index(partitionsOf(t.broker.superStreams[config.SuperStream]), config.Stream), 0)}
 		l.stream.groups[config.Group] = g
 	}
 	m := &member{link: l, group: g}

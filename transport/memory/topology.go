@@ -13,6 +13,15 @@ const maxNameBytes = 255
 
 // Declare implements [transport.Transport].
 func (t *Transport) Declare(ctx context.Context, d transport.Declaration) error {
+	return t.declare(ctx, d, d.Bindings())
+}
+
+// DeclareSuperStream implements [transport.Binder].
+func (t *Transport) DeclareSuperStream(ctx context.Context, d transport.Declaration, bindings []transport.Binding) error {
+	return t.declare(ctx, d, slices.Clone(bindings))
+}
+
+func (t *Transport) declare(ctx context.Context, d transport.Declaration, bindings []transport.Binding) error {
 	t.broker.mu.Lock()
 	defer t.broker.mu.Unlock()
 	if err := t.usable(ctx); err != nil {
@@ -22,7 +31,7 @@ func (t *Transport) Declare(ctx context.Context, d transport.Declaration) error 
 	if err != nil {
 		return err
 	}
-	partitioned := d.Partitions > 0
+	partitioned := len(bindings) > 0
 	_, isSuperStream := t.broker.superStreams[d.Name]
 	_, isStream := t.broker.streams[d.Name]
 	switch {
@@ -34,7 +43,10 @@ func (t *Transport) Declare(ctx context.Context, d transport.Declaration) error 
 		return fmt.Errorf("%w: %q has no partitions", transport.ErrConflict, d.Name)
 	}
 
-	names := streamNames(d)
+	names := []string{d.Name}
+	if partitioned {
+		names = partitionsOf(bindings)
+	}
 	for _, name := range names {
 		if err := t.checkDeclarable(name, d); err != nil {
 			return err
@@ -46,18 +58,15 @@ func (t *Transport) Declare(ctx context.Context, d transport.Declaration) error 
 		}
 	}
 	if partitioned {
-		t.broker.superStreams[d.Name] = names
+		t.broker.superStreams[d.Name] = bindings
 	}
 	return nil
 }
 
-func streamNames(d transport.Declaration) []string {
-	if d.Partitions <= 0 {
-		return []string{d.Name}
-	}
-	names := make([]string, d.Partitions)
-	for i := range names {
-		names[i] = transport.PartitionName(d.Name, i)
+func partitionsOf(bindings []transport.Binding) []string {
+	names := make([]string, len(bindings))
+	for i, b := range bindings {
+		names[i] = b.Partition
 	}
 	return names
 }
@@ -104,8 +113,8 @@ func (t *Transport) Delete(ctx context.Context, name string) error {
 	}
 	delete(t.broker.superStreams, name)
 	// A partition's binding goes with it, and does not come back with its name.
-	for superStream, partitions := range t.broker.superStreams {
-		t.broker.superStreams[superStream] = slices.DeleteFunc(partitions, func(p string) bool { return t.broker.streams[p] == nil })
+	for superStream, bindings := range t.broker.superStreams {
+		t.broker.superStreams[superStream] = slices.DeleteFunc(bindings, func(b transport.Binding) bool { return t.broker.streams[b.Partition] == nil })
 	}
 	return nil
 }
@@ -121,15 +130,35 @@ func (t *Transport) Partitions(ctx context.Context, name string) ([]string, erro
 	if len(names) == 0 {
 		return nil, notFound(name)
 	}
-	return slices.Clone(names), nil
+	return names, nil
+}
+
+// Route implements [transport.Router].
+func (t *Transport) Route(ctx context.Context, superStream, key string) ([]string, error) {
+	t.broker.mu.Lock()
+	defer t.broker.mu.Unlock()
+	if err := t.usable(ctx); err != nil {
+		return nil, err
+	}
+	bindings, ok := t.broker.superStreams[superStream]
+	if !ok {
+		return nil, notFound(superStream)
+	}
+	var streams []string
+	for _, b := range bindings {
+		if b.Key == key {
+			streams = append(streams, b.Partition)
+		}
+	}
+	return streams, nil
 }
 
 func (t *Transport) streamsBehind(ctx context.Context, name string) ([]string, error) {
 	if err := t.usable(ctx); err != nil {
 		return nil, err
 	}
-	if partitions, ok := t.broker.superStreams[name]; ok {
-		return partitions, nil
+	if bindings, ok := t.broker.superStreams[name]; ok {
+		return partitionsOf(bindings), nil
 	}
 	if t.broker.streams[name] == nil {
 		return nil, notFound(name)

@@ -33,6 +33,8 @@ const (
 	Compression Feature = "compression"
 	// OffsetTracking is transport.OffsetTracker.
 	OffsetTracking Feature = "offset tracking"
+	// PartitionNames is declaring partitions that are not named after their keys.
+	PartitionNames Feature = "partition names"
 	// Placement is declaring Replicas, FilterBytes and the locator "client-local".
 	Placement Feature = "placement"
 	// SingleActive is transport.Elector.
@@ -84,6 +86,7 @@ func runTopic(t *testing.T, topic any, run func(*testing.T, func(*fixture)), slo
 
 func topics() map[string]any {
 	return map[string]any{
+		"Bindings":     bindingTests{},
 		"Checkpoints":  checkpointTests{},
 		"Filters":      filterTests{},
 		"Handlers":     handlerTests{},

@@ -38,6 +38,7 @@ const (
 	Open              Key = 0x15
 	Close             Key = 0x16
 	Heartbeat         Key = 0x17
+	Route             Key = 0x18
 	Partitions        Key = 0x19
 	ConsumerUpdate    Key = 0x1a
 	CommandVersions   Key = 0x1b
