@@ -198,6 +198,17 @@ func TestDifferenceNamesOfPartitions(t *testing.T) {
 	})
 }
 
+func TestDifferenceCheckOfBindingKeys(t *testing.T) {
+	onBoth(t, func(t *testing.T, p protocol) {
+		super := newName(t)
+		require.NoError(t, officialClient(t).DeclareSuperStream(super, official.NewBindingsOptions([]string{"east", "west"})))
+		for _, keys := range [][]string{{"west", "east"}, {"east"}} {
+			_, err := connect(t, p, streams.WithBindingKeys(super, keys...)).Exists(bounded(t), super)
+			assert.ErrorIs(t, err, pick(p, streams.ErrConflict, nil), "%q", keys)
+		}
+	})
+}
+
 func TestDifferenceDeletedPartition(t *testing.T) {
 	onBoth(t, func(t *testing.T, p protocol) {
 		super, client := newStream(t, streams.StreamConfig{Partitions: 3}), connect(t, p)

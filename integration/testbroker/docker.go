@@ -53,6 +53,6 @@ func (n containerNode) shutdown(ctx context.Context) error {
 	return n.container.Stop(ctx, time.Minute)
 }
 
-func (n containerNode) ctl(ctx context.Context, args []string) (string, error) {
-	return n.container.Exec(ctx, append([]string{"rabbitmqctl"}, args...)...)
+func (n containerNode) ctl(ctx context.Context, program string, args []string) (string, error) {
+	return n.container.Exec(ctx, append([]string{program}, args...)...)
 }

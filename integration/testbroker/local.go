@@ -185,8 +185,8 @@ func (n *localNode) shutdown(ctx context.Context) error {
 	return n.process.Shutdown(ctx, syscall.SIGTERM)
 }
 
-func (n *localNode) ctl(ctx context.Context, args []string) (string, error) {
-	cmd := exec.CommandContext(ctx, filepath.Join(n.scripts, "rabbitmqctl"), args...)
+func (n *localNode) ctl(ctx context.Context, program string, args []string) (string, error) {
+	cmd := exec.CommandContext(ctx, filepath.Join(n.scripts, program), args...)
 	cmd.Env, cmd.Dir = n.env, n.dir
 	// The script's VM is a grandchild, so cancelling must reach the whole group.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

@@ -32,7 +32,7 @@ type runner interface {
 	start(ctx context.Context) error
 	kill() error
 	shutdown(ctx context.Context) error
-	ctl(ctx context.Context, args []string) (string, error)
+	ctl(ctx context.Context, program string, args []string) (string, error)
 }
 
 // NativeURL returns the node's stream protocol URL, with credentials.
@@ -70,12 +70,21 @@ func (n *Node) Restart(ctx context.Context) error {
 
 // Ctl runs rabbitmqctl against the node and returns its output.
 func (n *Node) Ctl(ctx context.Context, args ...string) (string, error) {
+	return n.tool(ctx, "rabbitmqctl", args)
+}
+
+// Streams runs rabbitmq-streams against the node and returns its output.
+func (n *Node) Streams(ctx context.Context, args ...string) (string, error) {
+	return n.tool(ctx, "rabbitmq-streams", args)
+}
+
+func (n *Node) tool(ctx context.Context, program string, args []string) (string, error) {
 	if n.runner == nil {
 		return "", ErrShared
 	}
-	output, err := n.runner.ctl(ctx, append([]string{"--node", n.Name, "--quiet"}, args...))
+	output, err := n.runner.ctl(ctx, program, append([]string{"--node", n.Name, "--quiet"}, args...))
 	if err != nil {
-		return output, fmt.Errorf("rabbitmqctl %s: %w\n%s", strings.Join(args, " "), err, output)
+		return output, fmt.Errorf("%s %s: %w\n%s", program, strings.Join(args, " "), err, output)
 	}
 	return output, nil
 }

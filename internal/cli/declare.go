@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/runnel/runnel/internal/cli/notation"
+	"github.com/runnel/runnel/internal/superstream"
 	"github.com/runnel/runnel/streams"
 )
 
@@ -12,13 +13,14 @@ func (a *app) declareCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "declare STREAM",
 		Short: "Create a stream",
-		Long: `Create a stream, or with --partitions a super stream. It is no error if the
-stream exists with the same settings.
+		Long: `Create a stream, or with --partitions or --binding-keys a super stream. It is no
+error if the stream exists with the same settings.
 
 Retention removes whole segments and never the newest, so a limit acts only if it
 spans a few. GB is 10^9 bytes, and GiB is 2^30.`,
 		Example: `  runnel declare events --max-age 7D --max-bytes 5GB --segment-bytes 100MB
-  runnel declare orders --max-age 30D --partitions 6 --replicas 3`,
+  runnel declare orders --max-age 30D --partitions 6 --replicas 3
+  runnel declare geo --max-age 30D --binding-keys amer,emea,apac`,
 		Args:              arguments("STREAM"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -56,13 +58,17 @@ asking. The checkpoints of its readers stay until "runnel offsets delete".`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.withClient(cmd.Context(), func(client *streams.Client) error {
 				err := client.Delete(cmd.Context(), args[0])
-				if err == nil {
+				switch {
+				case err == nil:
 					a.console.Notef("deleted %q", args[0])
-				} else if ifExists && isAny(err, streams.ErrStreamNotFound) {
+				case ifExists && isAny(err, superstream.ErrKeysNeeded):
+					a.console.Notef("%v", err)
+				case ifExists && isAny(err, streams.ErrStreamNotFound):
 					a.console.Notef("there is no stream %q", args[0])
-					return nil
+				default:
+					return err
 				}
-				return err
+				return nil
 			})
 		},
 	}

@@ -30,15 +30,16 @@ func (a *app) urls() string {
 
 func (a *app) dial(ctx context.Context, urls string) (*streams.Client, error) {
 	logger := a.console.Logger(a.verbose)
+	options := append([]streams.Option{streams.WithLogger(logger)}, a.options...)
 	if a.driver != driverOfficial {
-		return streams.Dial(ctx, urls, streams.WithLogger(logger))
+		return streams.Dial(ctx, urls, options...)
 	}
 	list := endpoint.Split(urls)
 	backend, err := official.Dial(ctx, list[0], transport.Options{Seeds: list[1:], Logger: logger})
 	if err != nil {
 		return nil, fmt.Errorf("dial with the official driver: %w", err)
 	}
-	return streams.New(backend, streams.WithLogger(logger)), nil
+	return streams.New(backend, options...), nil
 }
 
 // withClient connects for the length of work.

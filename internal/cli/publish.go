@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/runnel/runnel/internal/superstream"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/streams"
 )
@@ -45,6 +46,7 @@ name has stored lines before, add --resume to carry on in the same input.`,
 		Example: `  echo hello | runnel publish events
   runnel publish events big.log --name import-1 --resume
   runnel publish orders orders.tsv --key-separator $'\t'
+  runnel publish geo --binding-keys amer,emea,apac --route key --key emea
   runnel publish files report.pdf --format raw --header name=report.pdf
   runnel read events --format json | runnel publish copy --format json`,
 		Args: arguments("STREAM", "[FILE]"),
@@ -75,6 +77,10 @@ name has stored lines before, add --resume to carry on in the same input.`,
 	flags := cmd.Flags()
 	choiceFlag(cmd, &o.input.format, "format", "what the input holds", formatLines, formatJSON, formatRaw)
 	flags.StringVarP(&o.input.defaults.Key, "key", "k", "", "the `KEY` that picks a partition, for messages without one")
+	route := parsed(&o.config.Route, parseRoute)
+	route.forms = "hash|key"
+	flags.Var(route, "route", "pick the partition by the key's hash (the default), or by its binding")
+	suggest(cmd, "route", "hash", "key")
 	flags.Var(parsed(&o.input.keySeparator, nonEmpty), "key-separator", "take each line's key from before the first `TEXT`")
 	flags.StringVar(&o.input.defaults.Filter, "filter", "", "the `VALUE` that readers select by, for messages without one")
 	flags.StringArrayVarP(&o.headers, "header", "H", nil, "add a text header `NAME=VALUE`; may be repeated")
@@ -87,6 +93,16 @@ name has stored lines before, add --resume to carry on in the same input.`,
 	flags.BoolVar(&o.resume, "resume", false, "skip the lines that --name has already stored")
 	cmd.MarkFlagsMutuallyExclusive("key", "key-separator")
 	return cmd
+}
+
+func parseRoute(text string) (streams.Route, error) {
+	switch text {
+	case "hash":
+		return streams.RouteByHash, nil
+	case "key":
+		return streams.RouteByKey, nil
+	}
+	return 0, errors.New("want hash or key")
 }
 
 var codecs = []streams.Compression{streams.NoCompression, streams.Gzip, streams.Snappy, streams.LZ4, streams.Zstd}
@@ -206,6 +222,7 @@ func requireUnusedName(ctx context.Context, client *streams.Client, stream, name
 	if err != nil {
 		return fmt.Errorf("publish to %q: %w", stream, err)
 	}
+	partitions = superstream.Distinct(partitions)
 	const atOnce = 8
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(atOnce)

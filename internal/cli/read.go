@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/runnel/runnel/internal/cli/notation"
+	"github.com/runnel/runnel/internal/superstream"
 	"github.com/runnel/runnel/streams"
 )
 
@@ -75,7 +76,7 @@ only to its first run. On a terminal, control characters are shown as escapes.`,
 	flags.BoolVarP(&o.follow, "follow", "f", false, "wait for more messages at the end")
 	flags.StringArrayVar(&o.config.Filters, "filter", nil, "only messages with the filter `VALUE`; may be repeated")
 	flags.BoolVar(&o.config.MatchUnfiltered, "match-unfiltered", false, "with --filter, also messages that have no filter value")
-	flags.StringArrayVarP(&o.config.Partitions, "partition", "p", nil, "only the `PARTITION` with this number or name; may be repeated")
+	flags.StringArrayVarP(&o.config.Partitions, "partition", "p", nil, "only the `PARTITION` with this number, key or name; may be repeated")
 	flags.Var(parsed(&o.config.Name, nonEmpty), "name", "keep a checkpoint as the reader `NAME`")
 	storeFlag(cmd, &o.store)
 	flags.BoolVar(&o.config.SingleActive, "single-active", false, "stand by while another reader with this --name is active")
@@ -212,7 +213,7 @@ func (a *app) openReader(ctx context.Context, client *streams.Client, stream str
 	return client.NewReader(ctx, stream, c)
 }
 
-// namePartitions replaces numbers by names, which other clients choose freely.
+// namePartitions replaces numbers and binding keys by names, which other clients choose freely.
 func namePartitions(ctx context.Context, client *streams.Client, stream string, chosen []string) ([]string, error) {
 	if len(chosen) == 0 {
 		return nil, nil
@@ -221,10 +222,13 @@ func namePartitions(ctx context.Context, client *streams.Client, stream string, 
 	if err != nil {
 		return nil, fmt.Errorf("read %q: %w", stream, err)
 	}
+	all = superstream.Distinct(all)
 	names := slices.Clone(chosen)
 	for i, name := range names {
 		if index, err := strconv.Atoi(name); err == nil && index >= 0 && index < len(all) {
 			names[i] = all[index]
+		} else if byKey := stream + "-" + name; slices.Contains(all, byKey) && !slices.Contains(all, name) {
+			names[i] = byKey
 		}
 	}
 	return names, nil

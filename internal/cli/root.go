@@ -19,9 +19,12 @@ type app struct {
 	Process
 	console *console.Console
 
-	url     string
-	driver  string
-	verbose bool
+	url      string
+	driver   string
+	verbose  bool
+	bindings bindingFlags
+	// options are those that the flags give every client.
+	options []streams.Option
 }
 
 // Run executes a command line and returns its exit code. It stops when ctx ends.
@@ -40,6 +43,9 @@ func Run(ctx context.Context, args []string, p Process) int {
 		err := cmp.Or(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups(), refuseURLs(args))
 		if cmd.Flags().Changed("url") && a.url == "" {
 			err = errors.New("--url is empty") // an unset variable must not select another broker
+		}
+		if err == nil {
+			a.options, err = a.bindings.options(cmd, args)
 		}
 		if p.SetDefaultLog != nil {
 			p.SetDefaultLog(a.console.Logger(a.verbose))
@@ -83,11 +89,12 @@ Data goes to standard output, and all else to standard error.
 	flags.Var(choice(&a.driver, driverRunnel, driverOfficial), "driver", "whose code speaks the stream protocol")
 	suggest(root, "driver", driverRunnel, driverOfficial)
 	suggest(root, "url")
-	root.AddCommand(
+	root.AddCommand(a.benchCommand())
+	root.AddCommand(a.bindings.addTo(
 		a.declareCommand(), a.publishCommand(), a.readCommand(), a.deleteCommand(),
-		a.infoCommand(), a.offsetsCommand(), a.lagCommand(), a.doctorCommand(), a.benchCommand(),
+		a.infoCommand(), a.offsetsCommand(), a.lagCommand(), a.doctorCommand(),
 		exporter.Command(func(ctx context.Context) (*streams.Client, error) { return a.dial(ctx, a.urls()) }),
-	)
+	)...)
 	return root
 }
 

@@ -12,6 +12,7 @@ import (
 )
 
 const (
+	howToName = "name its binding keys (WithBindingKeys, or --binding-keys)"
 	// MaxPartitions is the most that a client declares or is told of.
 	MaxPartitions = 10_000
 	maxNameBytes  = 255
@@ -19,7 +20,7 @@ const (
 
 // ErrKeysNeeded is an exchange whose partitions, if it has any, cannot be found.
 var ErrKeysNeeded = fmt.Errorf("%w: an exchange has this name, and AMQP 0-9-1 cannot list its bindings; "+
-	"if it is a super stream, name its keys with WithBindingKeys", transport.ErrStreamNotFound)
+	"if it is a super stream, "+howToName, transport.ErrStreamNotFound)
 
 // Layout is the bindings that a caller gave for a super stream, or why they
 // cannot be used.

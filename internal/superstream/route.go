@@ -177,7 +177,7 @@ func (k *byKey) Pick(ctx context.Context, key string) (_ int, err error) {
 		// Copies would reach a reader twice, and one partition alone would be a guess.
 		return 0, refuse("%q is bound to several partitions, %s; publish to each by its name", key, k.names(route))
 	case k.guessed:
-		return 0, refuse("%q has no binding among the numbered partitions; if there are others, name the keys with WithBindingKeys", key)
+		return 0, refuse("%q has no binding among the numbered partitions; if the super stream has others, %s", key, howToName)
 	}
 	return 0, refuse("%q has no binding to any of the partitions %s", key, list(k.partitions))
 }

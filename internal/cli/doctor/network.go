@@ -10,6 +10,7 @@ import (
 
 	"github.com/runnel/runnel/native"
 	"github.com/runnel/runnel/streams"
+	"github.com/runnel/runnel/transport"
 )
 
 func (e *diagnosis) checkName(ctx context.Context) error {
@@ -68,7 +69,7 @@ func (e *diagnosis) handshake(ctx context.Context) (string, error) {
 // checkAdvertised only warns, because Runnel can do without that address.
 func (e *diagnosis) checkAdvertised(ctx context.Context, client *streams.Client) {
 	const step = "advertised address"
-	backend, ok := client.Transport().(*native.Transport)
+	backend, ok := transport.Find[*native.Transport](client.Transport())
 	if !ok {
 		e.note(step, Skipped, "the "+client.Transport().Name()+" transport does not report one", "")
 		return

@@ -60,7 +60,7 @@ func (e *diagnosis) checkStream(ctx context.Context, client *streams.Client) err
 		e.pass(permissionsStep, fmt.Sprintf("may read %q; over AMQP only publishing would show the write permission", e.Stream))
 		return nil
 	}
-	producer, writeErr := client.NewProducer(ctx, e.Stream, streams.ProducerConfig{})
+	producer, writeErr := client.NewProducer(ctx, e.Stream, streams.ProducerConfig{Route: streams.RouteByHash})
 	if writeErr == nil {
 		writeErr = producer.Close()
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/runnel/runnel/internal/endpoint"
+	"github.com/runnel/runnel/internal/superstream"
 	"github.com/runnel/runnel/streams"
 )
 
@@ -91,6 +92,8 @@ func (e *diagnosis) trialRemedy(err error) string {
 		return "widen the user's patterns, which \"rabbitmqctl list_user_permissions\" shows; to allow all, run: " + e.grant()
 	case errors.Is(err, streams.ErrNotStream):
 		return "a queue cannot become a stream, so use another name"
+	case errors.Is(err, superstream.ErrKeysNeeded), errors.Is(err, streams.ErrConflict) && e.Stream != "":
+		return "give a super stream's keys with --binding-keys, all of them and in their declared order"
 	case errors.Is(err, streams.ErrStreamNotFound):
 		return "check the name and the virtual host, or create the stream with \"runnel declare\""
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, streams.ErrUnavailable):

@@ -72,6 +72,19 @@ as runnel_scrape_success 0.`,
 	return cmd
 }
 
+// Streams returns the streams that the command is told to watch.
+func Streams(cmd *cobra.Command, args []string) []string {
+	names := slices.Clone(args)
+	readers, _ := cmd.Flags().GetStringArray("reader") // Command defines it
+	for _, reader := range readers {
+		if i := strings.LastIndexByte(reader, '='); i >= 0 {
+			names = append(names, reader[:i])
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 func (o options) collector(names []string) (*collector, error) {
 	if o.timeout <= 0 {
 		return nil, invalid("--scrape-timeout must be positive")
