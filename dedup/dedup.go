@@ -13,7 +13,6 @@ import (
 
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/sequence"
-	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -34,11 +33,9 @@ func LastSequence(ctx context.Context, t transport.Transport, stream, producer s
 	})
 	last := make([]uint64, len(partitions))
 	if err == nil {
-		err = wake.ForEach(ctx, len(partitions), func(ctx context.Context, i int) error {
-			return retry.Call(ctx, func() (err error) {
-				last[i], err = sequence.New(t, partitions[i], producer, true).Peek(ctx)
-				return err
-			})
+		err = retry.Each(ctx, len(partitions), func(ctx context.Context, i int) (err error) {
+			last[i], err = sequence.New(t, partitions[i], producer, true).Share(ctx)
+			return err
 		})
 	}
 	if err != nil {

@@ -61,6 +61,11 @@ func (t *Transport) Join(ctx context.Context, config transport.MemberConfig) (tr
 	if err != nil {
 		return nil, err
 	}
+	return t.join(ctx, l, config)
+}
+
+// join takes the lease over.
+func (t *Transport) join(ctx context.Context, l lease, config transport.MemberConfig) (_ transport.Member, err error) {
 	c := l.Conn
 	m := &member{
 		transport: t, config: config, lease: l, updates: make(chan update, maxUpdates),

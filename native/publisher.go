@@ -18,9 +18,10 @@ import (
 // one, and a plain one for messages without a sequence. Both feed the same
 // leader from the same broker process, so their order holds.
 type publisher struct {
-	config *transport.PublisherConfig
-	lease  lease
-	close  sync.Once
+	transport *Transport
+	config    *transport.PublisherConfig
+	lease     lease
+	close     sync.Once
 
 	// Used by the sending goroutine.
 	compressor compress.Compressor
@@ -32,6 +33,7 @@ type publisher struct {
 	ids       map[string]uint8 // by the name declared
 	awaited   []awaitedConfirm // one for each unconfirmed batch, in order
 	confirmed int
+	lock      transport.Member // nil until Lock
 	err       error
 }
 
@@ -42,13 +44,14 @@ type awaitedConfirm struct {
 	id        uint64
 }
 
-// OpenPublisher opens a link at the stream's leader, if that is in reach.
+// OpenPublisher opens a link at the stream's leader, if that is in reach. A named
+// one needs a replica for Lock.
 func (t *Transport) OpenPublisher(ctx context.Context, config transport.PublisherConfig) (transport.Publisher, error) {
-	l, _, err := t.toLeader(ctx, pool.Key{Owner: config.Owner, Publishing: true}, config.Stream)
+	l, _, err := t.toLeaderOr(ctx, pool.Key{Owner: config.Owner, Publishing: true}, config.Stream, config.Name == "")
 	if err != nil {
 		return nil, err
 	}
-	p := &publisher{config: &config, lease: l, changed: wake.NewSignal(), ids: map[string]uint8{}}
+	p := &publisher{transport: t, config: &config, lease: l, changed: wake.NewSignal(), ids: map[string]uint8{}}
 	if _, err := p.declared(ctx, config.Name); err != nil {
 		p.Close()
 		return nil, err
@@ -167,7 +170,10 @@ func (p *publisher) fail(cause error) {
 
 func (p *publisher) Close() error {
 	p.close.Do(func() {
-		p.fail(transport.ErrClosed) // after which ids no longer changes
+		p.fail(transport.ErrClosed) // after which ids and lock no longer change
+		if p.lock != nil {
+			p.lock.Close()
+		}
 		c := p.lease.Conn
 		for _, id := range p.ids {
 			c.background(func() { c.detach(&c.publishers, wire.DeletePublisher, id) })

@@ -64,8 +64,13 @@ func (t *Transport) topology(ctx context.Context, stream string) (wire.Topology,
 }
 
 // toLeader leases a connection to the leader of stream if it can. Otherwise any
-// node will do for publishing, and any replica for the rest.
+// replica will do.
 func (t *Transport) toLeader(ctx context.Context, key pool.Key, stream string) (l lease, atLeader bool, err error) {
+	return t.toLeaderOr(ctx, key, stream, false)
+}
+
+// toLeaderOr is toLeader that, with orAny, falls back to any node at all.
+func (t *Transport) toLeaderOr(ctx context.Context, key pool.Key, stream string, orAny bool) (l lease, atLeader bool, err error) {
 	topology, err := t.topology(ctx, stream)
 	if err != nil {
 		return l, false, err
@@ -77,7 +82,7 @@ func (t *Transport) toLeader(ctx context.Context, key pool.Key, stream string) (
 	switch {
 	case !errors.Is(err, transport.ErrUnreachable):
 		return l, err == nil, err
-	case key.Publishing:
+	case orAny:
 		l, err = t.conns.Acquire(ctx, key, anyNode, t.dialAny)
 	default:
 		l, err = t.toOneOf(ctx, key, append(topology.Replicas, topology.Leader), false)

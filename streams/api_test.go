@@ -37,7 +37,7 @@ func loggingClient(t *testing.T, backend transport.Transport) (*Client, *strings
 	log := new(strings.Builder)
 	client := New(backend, WithLogger(slog.New(slog.NewTextHandler(log, nil))))
 	t.Cleanup(func() { _ = client.Close() })
-	require.NoError(t, client.Declare(t.Context(), "s", StreamConfig{MaxBytes: 1 << 30}))
+	require.NoError(t, client.Declare(t.Context(), "s", StreamConfig{}))
 	return client, log
 }
 
@@ -60,6 +60,7 @@ func TestUntilWithoutFromWarnsWhenItReadsNothing(t *testing.T) {
 		reader, err := client.NewReader(t.Context(), "s", c.config)
 		require.NoError(t, err)
 		require.NoError(t, reader.Close())
+		assert.Equal(t, c.config.Name == "", reader.Stats(t.Context()).Partitions[0].Active, "without a checkpoint, the last position stays")
 		assert.Equal(t, c.warns, strings.Contains(log.String(), "streams.First()"), i)
 	}
 }

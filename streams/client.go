@@ -1,7 +1,6 @@
 package streams
 
 import (
-	"context"
 	"errors"
 	"log/slog"
 	"maps"
@@ -9,9 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/superstream"
-	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -98,12 +95,12 @@ func closeAll(children []timedCloser, limit time.Duration) error {
 	return errors.Join(failures...)
 }
 
-// adopt makes the client responsible for child, or closes it if it is too late.
-func (c *Client) adopt(family map[timedCloser]bool, child timedCloser) error {
+// register makes the client responsible for child, or closes it if it is too late.
+func (c *Client) register(open map[timedCloser]bool, child timedCloser) error {
 	c.mu.Lock()
 	closing := c.closing
 	if !closing {
-		family[child] = true
+		open[child] = true
 	}
 	c.mu.Unlock()
 	if closing {
@@ -113,16 +110,9 @@ func (c *Client) adopt(family map[timedCloser]bool, child timedCloser) error {
 	return nil
 }
 
-func (c *Client) disown(child timedCloser) {
+func (c *Client) unregister(child timedCloser) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.readers, child)
 	delete(c.producers, child)
-}
-
-// retryEach runs work for the indexes below n, riding out passing failures.
-func retryEach(ctx context.Context, n int, work func(ctx context.Context, i int) error) error {
-	return wake.ForEach(ctx, n, func(ctx context.Context, i int) error {
-		return retry.Call(ctx, func() error { return work(ctx, i) })
-	})
 }

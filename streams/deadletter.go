@@ -80,7 +80,8 @@ func (s *deadLetters) producer(ctx context.Context, suffix string) (*Producer, e
 	stream, config := s.source+suffix, ProducerConfig{Split: true}
 	p, err := s.client.openProducer(ctx, stream, config)
 	if errors.Is(err, ErrStreamNotFound) {
-		if err = s.client.declare(ctx, stream, StreamConfig{}); err == nil {
+		err = s.client.declare(ctx, stream, StreamConfig{})
+		if err == nil {
 			p, err = s.client.openProducer(ctx, stream, config)
 		}
 	}

@@ -86,7 +86,7 @@ func (d *dispatcher) handleEach(ctx, stop context.Context, handler func(context.
 		return nil
 	}
 	batch[0] = &d.Pending()[0]
-	return d.settle(ctx, stop, single, batch, failure)
+	return d.applyResult(ctx, stop, single, batch, failure)
 }
 
 // untilFailure is the fast path. It guards against a panic once for all messages.
@@ -104,7 +104,7 @@ func (d *dispatcher) handleBatch(ctx, stop context.Context, limits BatchConfig, 
 	if err != nil {
 		return err
 	}
-	return d.settle(ctx, stop, handler, batch, d.call(ctx, handler, batch))
+	return d.applyResult(ctx, stop, handler, batch, d.call(ctx, handler, batch))
 }
 
 func (d *dispatcher) call(ctx context.Context, handler batchHandler, batch []*Message) (err error) {
@@ -125,9 +125,9 @@ func catchPanic(err *error) {
 	}
 }
 
-// settle acts on the handler's result for the first pending messages. It returns
+// applyResult acts on the handler's result for the first pending messages. It returns
 // nil once they are handled, one way or another.
-func (d *dispatcher) settle(ctx, stop context.Context, handler batchHandler, batch []*Message, err error) error {
+func (d *dispatcher) applyResult(ctx, stop context.Context, handler batchHandler, batch []*Message, err error) error {
 	delay := d.config.RetryDelay
 	for retries := d.config.Retries; retries > 0 && err != nil && !final(err); retries-- {
 		d.onError(err)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/runnel/runnel/internal/cursor"
 	"github.com/runnel/runnel/internal/group"
+	"github.com/runnel/runnel/internal/sequence"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/transport"
 )
@@ -36,9 +37,9 @@ var (
 	// ErrSequence is a named producer's message whose Sequence does not rise. It
 	// is also ErrInvalidMessage.
 	ErrSequence = fmt.Errorf("%w, out of sequence", ErrInvalidMessage)
-	// ErrNameTaken is a producer that stopped because another used its Name while
-	// it was cut off. Only AMQP can tell.
-	ErrNameTaken = errors.New("another producer has used the name")
+	// ErrNameTaken is an Exclusive producer that stopped because another has taken
+	// its Name. Over AMQP every named producer is exclusive.
+	ErrNameTaken = sequence.ErrSuperseded
 	// ErrExpired is a reader whose next messages retention may have removed.
 	ErrExpired = cursor.ErrExpired
 	// ErrRecreated is a reader whose place belongs to an earlier stream of the

@@ -7,6 +7,7 @@ import (
 
 	"github.com/runnel/runnel/internal/checkpoint"
 	"github.com/runnel/runnel/internal/cursor"
+	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/superstream"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/transport"
@@ -26,7 +27,7 @@ func (c *Client) Extents(ctx context.Context, stream string) ([]Extent, error) {
 	partitions, _, err := c.partitions(ctx, stream)
 	extents := make([]Extent, len(partitions))
 	if err == nil {
-		err = retryEach(ctx, len(partitions), func(ctx context.Context, i int) (err error) {
+		err = retry.Each(ctx, len(partitions), func(ctx context.Context, i int) (err error) {
 			extents[i], err = c.extent(ctx, partitions[i])
 			return err
 		})
@@ -70,7 +71,7 @@ func (c *Client) Checkpoints(ctx context.Context, ref ReaderRef) ([]Place, error
 	partitions, _, err := c.partitionsOf(ctx, ref)
 	store, places := c.storeOrDefault(ref.Store), make([]Place, len(partitions))
 	if err == nil {
-		err = retryEach(ctx, len(partitions), func(ctx context.Context, i int) (err error) {
+		err = retry.Each(ctx, len(partitions), func(ctx context.Context, i int) (err error) {
 			places[i], err = c.place(ctx, store, offsets.Key{Stream: partitions[i], Reader: ref.Name})
 			return err
 		})
@@ -142,7 +143,7 @@ func (c *Client) changeCheckpoints(ctx context.Context, ref ReaderRef, partition
 	change func(context.Context, offsets.Store, offsets.Key) error,
 ) error {
 	store := c.storeOrDefault(ref.Store)
-	return retryEach(ctx, len(partitions), func(ctx context.Context, i int) error {
+	return retry.Each(ctx, len(partitions), func(ctx context.Context, i int) error {
 		key := offsets.Key{Stream: partitions[i], Reader: ref.Name}
 		err := change(ctx, store, key)
 		return cmp.Or(err, checkpoint.Release(ctx, store, key))

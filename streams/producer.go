@@ -7,11 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/superstream"
 	"github.com/runnel/runnel/internal/wake"
+	"github.com/runnel/runnel/transport"
 )
 
 // Producer publishes to one stream or super stream. It is safe for concurrent
@@ -30,6 +31,10 @@ type Producer struct {
 	super   bool
 	writers []*writer
 	picker  superstream.Picker
+	// tracked is set if the broker deduplicates, and exclusive if the producer stops
+	// once another has its name.
+	tracked, exclusive bool
+	warnedOfName       atomic.Bool
 
 	// The producer owns one goroutine for each writer, and ends them with life. That
 	// one owns the writer's others: for confirms, and for the sequence record.
@@ -51,11 +56,12 @@ type Producer struct {
 	changed  chan struct{} // nil unless someone waits
 }
 
-// NewProducer opens a producer on a stream that exists.
+// NewProducer opens a producer on a stream that exists. An Exclusive one first waits
+// for its name, for as long as ctx allows.
 func (c *Client) NewProducer(ctx context.Context, stream string, config ProducerConfig) (*Producer, error) {
 	p, err := c.openProducer(ctx, stream, config)
 	if err == nil {
-		err = c.adopt(c.producers, p)
+		err = c.register(c.producers, p)
 	}
 	if err != nil {
 		return nil, during("open a producer on", stream, err)
@@ -76,10 +82,16 @@ func (c *Client) openProducer(ctx context.Context, stream string, config Produce
 	if config.Deduplicate && config.Name == "" {
 		p.stamp = "runnel-" + p.owner
 	}
+	_, p.tracked = transport.Find[transport.SequenceTracker](c.transport)
+	p.exclusive = config.Exclusive || config.Name != "" && !p.tracked
 	for _, partition := range partitions {
 		p.writers = append(p.writers, newWriter(p, partition))
 	}
-	if err := wake.ForEach(ctx, len(p.writers), func(ctx context.Context, i int) error { return p.writers[i].start(ctx) }); err != nil {
+	err = p.awaitName(ctx)
+	if err == nil {
+		err = wake.ForEach(ctx, len(p.writers), func(ctx context.Context, i int) error { return p.writers[i].start(ctx) })
+	}
+	if err != nil {
 		for _, w := range p.writers {
 			w.release()
 		}
@@ -180,17 +192,19 @@ func (p *Producer) account(cause error) *ProducerError {
 // fail stops the producer for good, and returns the first cause.
 func (p *Producer) fail(cause error) error {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.failure == nil {
+	first := p.failure == nil
+	if first {
 		failure := p.account(cause)
 		failure.Stopped, p.failure = true, failure
 		p.broadcast()
 		p.end()
-		if !errors.Is(cause, ErrClosed) {
-			p.client.log.Error("runnel: the producer stopped", "error", p.failure)
-		}
 	}
-	return p.failure
+	failure := p.failure
+	p.mu.Unlock()
+	if first && !errors.Is(cause, ErrClosed) {
+		p.client.log.Error("runnel: the producer stopped", "error", failure)
+	}
+	return failure
 }
 
 // Close waits for the queued messages to be confirmed, within the client's time
@@ -199,7 +213,7 @@ func (p *Producer) Close() error { return p.closeWithin(p.client.closeTimeout) }
 
 func (p *Producer) closeWithin(limit time.Duration) error {
 	p.close.Do(func() {
-		defer p.client.disown(p)
+		defer p.client.unregister(p)
 		ctx, cancel := context.WithTimeout(context.Background(), limit)
 		defer cancel()
 
@@ -215,32 +229,11 @@ func (p *Producer) closeWithin(limit time.Duration) error {
 		if p.closeErr != nil {
 			p.closeErr = p.fail(fmt.Errorf("%w after %v: %w", ErrClosed, limit.Round(time.Millisecond), context.DeadlineExceeded))
 		} else {
-			p.finishHistories(ctx)
+			p.closeErr = p.finishHistories(ctx)
 			p.end()
 		}
 		// Only a callback that blocks can hold the writers up.
 		wake.AwaitExit(&p.workers)
 	})
 	return p.closeErr
-}
-
-// finishHistories spares the next run a search. Without it that run is slower to
-// start, and still right.
-func (p *Producer) finishHistories(ctx context.Context) {
-	if p.config.Name == "" {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
-	defer cancel()
-	err := wake.ForEach(ctx, len(p.writers), func(ctx context.Context, i int) error {
-		w := p.writers[i]
-		if !w.linked.Load() {
-			return nil
-		}
-		_, stored := w.sequences()
-		return retry.Call(ctx, func() error { return w.history.Finish(ctx, stored) })
-	})
-	if err != nil {
-		p.client.log.Warn("runnel: the producer could not record its last sequence", "stream", p.stream, "error", err)
-	}
 }

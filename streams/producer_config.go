@@ -11,9 +11,15 @@ type ProducerConfig struct {
 	// Name makes the producer's messages be stored once, across reconnects and
 	// restarts. The caller gives each a Sequence that rises from 1, and one that
 	// the name has already stored is skipped. Only one producer may use a name at
-	// a time. In a super stream each message also needs a Key. Over AMQP to a
-	// cluster, a message can still be stored twice.
+	// a time, so set Exclusive too. In a super stream each message also needs a Key.
+	// Over AMQP to a cluster, a message can still be stored twice.
 	Name string
+	// Exclusive makes NewProducer wait while another producer holds the Name, and
+	// stops this one with ErrNameTaken if it loses the name, as it can while it is
+	// paused or cut off. Over AMQP that is always so. Natively a second producer is
+	// otherwise admitted with a warning, and the broker confirms and discards
+	// whichever sequences are behind.
+	Exclusive bool
 	// Deduplicate is Name for reconnects alone. The producer makes up a name, which
 	// readers see as Message.Producer, and numbers the messages itself, so they must
 	// have no Sequence. It takes one of the 255 places in which the broker
@@ -28,8 +34,8 @@ type ProducerConfig struct {
 	// for small ones, and readable over both protocols. It is a hint: AMQP
 	// ignores it, as do messages with a Filter. It is refused with Name.
 	Pack bool
-	// Compression packs messages and compresses each entry. It needs the stream
-	// protocol, and so do its readers: over AMQP the broker skips such messages
+	// Compression packs messages and compresses each entry. AMQP cannot write
+	// them, and for readers over AMQP the broker skips such messages
 	// without a word. Messages with a Filter are not compressed. It is refused
 	// with Name.
 	Compression Compression
@@ -54,6 +60,8 @@ func (c ProducerConfig) withDefaults() (ProducerConfig, error) {
 		return c, invalidConfig("BufferBytes must not be negative")
 	case c.Compression > Zstd:
 		return c, invalidConfig("unknown %v", c.Compression)
+	case c.Name == "" && c.Exclusive:
+		return c, invalidConfig("Exclusive needs a Name")
 	case c.Name == "":
 		return c, nil
 	case c.Pack || c.Compression != NoCompression:

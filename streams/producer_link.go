@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/sequence"
@@ -14,16 +13,13 @@ import (
 	"github.com/runnel/runnel/transport"
 )
 
-// historyInterval bounds how much foreign traffic a search for the producer's
-// last message has to cross.
-const historyInterval = 10 * time.Second
-
 // writer carries a producer's messages to one stream or partition. One goroutine
 // writes its batches and restores its link, and a second takes the confirms.
 type writer struct {
 	producer *Producer
 	stream   string
 	history  *sequence.History // nil unless the producer deduplicates
+	openedAt uint64            // the last sequence of earlier runs
 	newBatch func() transport.Batch
 	work     wake.Signal
 
@@ -31,6 +27,9 @@ type writer struct {
 	reconnector retry.Reconnector
 	// linked is set while the link is up. Only then may the record be written.
 	linked atomic.Bool
+	// Without Exclusive: shared is set while the record is another producer's, and
+	// locked when the link has got the name's lock since.
+	shared, locked atomic.Bool
 
 	batchQueue
 }
@@ -44,8 +43,11 @@ func newWriter(p *Producer, stream string) *writer {
 	return w
 }
 
-// connect opens the link, and then runs prepare while that holds the name's lock.
-func (w *writer) connect(ctx context.Context, prepare func() error) error {
+// openLink opens the link, unless there is one, and waits for an exclusive name.
+func (w *writer) openLink(ctx context.Context) error {
+	if w.link != nil {
+		return nil
+	}
 	p := w.producer
 	link, err := p.client.transport.OpenPublisher(ctx, transport.PublisherConfig{
 		Stream: w.stream, Name: p.stamp, Pack: p.config.Pack, Compression: p.config.Compression, Owner: p.owner,
@@ -53,34 +55,49 @@ func (w *writer) connect(ctx context.Context, prepare func() error) error {
 	if err != nil {
 		return err
 	}
-	if w.history != nil {
-		if err := prepare(); err != nil {
-			link.Close()
-			return err
-		}
+	if err := w.lockName(ctx, link); err != nil {
+		link.Close()
+		return err
 	}
 	w.link = link
-	w.linked.Store(true)
 	return nil
+}
+
+// connect opens the link, and then runs prepare while that holds the name's lock.
+func (w *writer) connect(ctx context.Context, prepare func() error) error {
+	err := w.openLink(ctx)
+	if err == nil && w.history != nil {
+		err = prepare()
+	}
+	if err != nil {
+		w.disconnect()
+	}
+	w.linked.Store(err == nil)
+	return err
+}
+
+func (w *writer) disconnect() {
+	if w.link != nil {
+		w.link.Close()
+		w.link = nil
+	}
 }
 
 func (w *writer) start(ctx context.Context) error {
 	err := retry.Call(ctx, func() error {
 		return w.connect(ctx, func() (err error) {
-			w.stored, err = w.history.Open(ctx)
+			w.stored, err = w.openHistory(ctx)
 			return err
 		})
 	})
 	if err == nil {
-		w.queued, w.newBatch = w.stored, w.link.NewBatch
+		w.openedAt, w.queued, w.newBatch = w.stored, w.stored, w.link.NewBatch
 	}
 	return err
 }
 
 func (w *writer) release() {
-	if w.link != nil {
-		w.link.Close()
-	}
+	w.disconnect()
 	if w.history != nil {
 		w.history.Close()
 	}
@@ -109,8 +126,9 @@ func (w *writer) run() {
 // serve writes batches until the link breaks, and closes it.
 func (w *writer) serve(life context.Context) error {
 	ctx, broke := context.WithCancelCause(life)
-	var confirms sync.WaitGroup
-	confirms.Go(func() {
+	var helpers sync.WaitGroup
+	helpers.Go(func() { w.queueForName(ctx) })
+	helpers.Go(func() {
 		for {
 			// Not under ctx: confirms that came before a failed write still count.
 			n, err := w.link.Confirmed(life)
@@ -125,7 +143,8 @@ func (w *writer) serve(life context.Context) error {
 	broke(w.write(ctx))
 	w.linked.Store(false)
 	w.link.Close()
-	confirms.Wait()
+	helpers.Wait()
+	w.link = nil
 	return context.Cause(ctx)
 }
 
@@ -149,20 +168,25 @@ func (w *writer) write(ctx context.Context) error {
 }
 
 func (w *writer) reconnect(ctx context.Context, cause error) error {
-	stored, written := w.rewind()
-	// Where a lock guards the name, someone else may have held it meanwhile.
-	_, tracked := transport.Find[transport.SequenceTracker](w.producer.client.transport)
-	search := written > stored || w.producer.config.Name != "" && !tracked
+	confirmed, written := w.rewind()
+	stored := confirmed
+	p := w.producer
 	err := w.reconnector.Restore(ctx, cause, func() error {
 		return w.connect(ctx, func() error {
-			if !search {
+			// Someone else may have held the name meanwhile.
+			if p.exclusive {
+				if err := w.history.Verify(ctx); err != nil {
+					return err
+				}
+			}
+			if written == confirmed {
 				return nil
 			}
 			return retry.WhileUnreadable(func() error {
 				found, err := w.history.Resume(ctx, stored)
 				stored = max(stored, found)
 				if stored > written {
-					return fmt.Errorf("%w %q, and stored up to sequence %d", ErrNameTaken, w.producer.stamp, stored)
+					return fmt.Errorf("%w %q, and stored up to sequence %d", ErrNameTaken, p.stamp, stored)
 				}
 				return err
 			})
@@ -174,7 +198,6 @@ func (w *writer) reconnect(ctx context.Context, cause error) error {
 	if stored > 0 {
 		w.settleThrough(stored)
 	}
-	p := w.producer
 	p.mu.Lock()
 	p.stats.Reconnects++
 	p.mu.Unlock()
@@ -182,16 +205,4 @@ func (w *writer) reconnect(ctx context.Context, cause error) error {
 		hook(Reconnect{Stream: w.stream, Name: p.config.Name, Producer: true})
 	}
 	return nil
-}
-
-func (w *writer) recordSequence() {
-	life := w.producer.life
-	for wake.Sleep(life, historyInterval) == nil {
-		if !w.linked.Load() {
-			continue
-		}
-		if err := w.history.Advance(life, w.sequences); err != nil && life.Err() == nil {
-			w.reconnector.Log.Debug("runnel: could not advance the sequence record", "error", err)
-		}
-	}
 }

@@ -99,12 +99,8 @@ func TestAProducerThatLostItsLockLeavesTheNameAlone(t *testing.T) {
 
 			first.locked.Store(!returns)
 			time.Sleep(time.Minute)
-			if returns {
-				assert.ErrorIs(t, old.Close(), ErrNameTaken)
-				assert.NotErrorIs(t, old.Close(), ErrInvalidMessage, "callers take that for a producer that carries on")
-			} else {
-				assert.NoError(t, old.Close())
-			}
+			assert.ErrorIs(t, old.Close(), ErrNameTaken)
+			assert.NotErrorIs(t, old.Close(), ErrInvalidMessage, "callers take that for a producer that carries on")
 			assert.EqualValues(t, 4, publishNamed(t, successor).LastSequence())
 		})
 	}

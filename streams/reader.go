@@ -38,16 +38,22 @@ type Reader struct {
 	deadLetters *deadLetters
 	guard       *group.TransportGuard // nil unless it is in a group
 
-	// Each goroutine has one owner, who ends its context and waits for it:
+	// Each goroutine has one owner, who ends its context:
 	//
 	//	owner                context     goroutines
-	//	the Reader, Close    life        timed saves; in a group, the transport guard
-	//	a run                stop        one for each partition, which calls the handler
+	//	the Reader, Close    life        timed saves; in a group, the group's record
+	//	a run                stop        one for each partition, which calls the handler,
+	//	                                 and one that closes runDone after those
 	//	a term in a group    term        timed saves, and the wait for revocation
 	//	Partition.Consume    its own     the cursor's watchdog
 	//
-	// Each context ends with the one above it. Handlers, commits and hand-overs
-	// instead run under grace, which outlasts life until Close has waited long enough.
+	// Each context ends with the one above it. Messages puts the run itself on a
+	// goroutine, and the loop's body stays on the caller's. An owner also waits for
+	// its goroutines, with two exceptions: a run whose context has ended leaves a slow
+	// hand-over to the next run or Close, and Close gives up on a call that is stuck.
+	//
+	// Handlers, Commit and hand-overs run under grace, which outlasts life until
+	// Close has waited long enough.
 	life, grace context.Context
 	endLife     context.CancelCauseFunc
 	endGrace    context.CancelFunc
@@ -59,9 +65,12 @@ type Reader struct {
 	assembling            atomic.Int64 // bytes of incomplete split messages
 	reconnects, abandoned atomic.Uint64
 
-	// Only two locks are held across I/O, and never together: a checkpoint.Keeper's
-	// and that of deadLetters. Every other lock of the reader and its parts, mu
-	// included, comes after those, and none is taken while another of them is held.
+	// Locks are taken in this order. The first three are held across I/O:
+	//
+	//	1. a checkpoint.Keeper's, also while CommitWith calls save; or that of deadLetters
+	//	2. the store's, if it has one
+	//	3. a sidestream.Cell's
+	//	4. any one of the others: mu, a Progress's, a Cursor's
 	mu      sync.Mutex
 	running bool
 	// runDone is closed when the last run has saved and left its partitions.
@@ -76,7 +85,7 @@ type Reader struct {
 func (c *Client) NewReader(ctx context.Context, stream string, config ReaderConfig) (*Reader, error) {
 	r, err := c.openReader(ctx, stream, config)
 	if err == nil {
-		err = c.adopt(c.readers, r)
+		err = c.register(c.readers, r)
 	}
 	if err != nil {
 		return nil, during("open a reader on", stream, err)
@@ -177,7 +186,7 @@ func (r *Reader) start(ctx context.Context) error {
 	if r.config.SingleActive {
 		return r.prepareGroup(ctx)
 	}
-	err := retryEach(ctx, len(r.dispatchers), func(ctx context.Context, i int) error { return r.dispatchers[i].Activate(ctx) })
+	err := retry.Each(ctx, len(r.dispatchers), func(ctx context.Context, i int) error { return r.dispatchers[i].Activate(ctx) })
 	if err != nil {
 		return err
 	}
@@ -248,12 +257,15 @@ func (r *Reader) checkCommit(m *Message) error {
 // loop, that calls Close waits for itself: it should return instead.
 func (r *Reader) Close() error { return r.closeWithin(r.client.closeTimeout) }
 
+// saveShare keeps a fifth of the time for closing for the last save.
+const saveShare = 5
+
 func (r *Reader) closeWithin(limit time.Duration) error {
 	r.close.Do(func() {
-		defer r.client.disown(r)
+		defer r.client.unregister(r)
 		ctx, cancel := context.WithTimeout(context.Background(), limit)
 		defer cancel()
-		r.closeErr = during("close the reader of", r.stream, r.shutDown(ctx, limit*4/5))
+		r.closeErr = during("close the reader of", r.stream, r.shutDown(ctx, limit-limit/saveShare))
 		if r.onClose != nil {
 			r.onClose()
 		}

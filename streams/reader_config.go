@@ -97,15 +97,20 @@ type Abandoned struct {
 	Reason         string
 }
 
-const maxFilters = 256
+const (
+	defaultCommitInterval = time.Second            // little to repeat after a crash, and little load
+	defaultRetryDelay     = 100 * time.Millisecond // outlasts a blip, and hardly holds a partition up
+	defaultAbandonAfter   = 5 * time.Minute        // outlasts a producer's reconnect
+	maxFilters            = 256
+)
 
 func (c ReaderConfig) withDefaults(super bool) (ReaderConfig, error) {
 	c.CommitEvery = cmp.Or(c.CommitEvery, 100_000)
-	c.CommitInterval = cmp.Or(c.CommitInterval, time.Second)
-	c.RetryDelay = cmp.Or(c.RetryDelay, 100*time.Millisecond)
+	c.CommitInterval = cmp.Or(c.CommitInterval, defaultCommitInterval)
+	c.RetryDelay = cmp.Or(c.RetryDelay, defaultRetryDelay)
 	c.BufferBytes = cmp.Or(c.BufferBytes, transport.DefaultBufferBytes)
 	c.AssemblyBytes = cmp.Or(c.AssemblyBytes, 1<<30)
-	c.AbandonAfter = cmp.Or(c.AbandonAfter, 5*time.Minute)
+	c.AbandonAfter = cmp.Or(c.AbandonAfter, defaultAbandonAfter)
 	c.Filters = slices.Clone(c.Filters)
 	return c, cmp.Or(c.From.validate(super), c.Until.validate(super), c.validate())
 }

@@ -99,6 +99,7 @@ func (r *Reader) rejoinIfFenced(err error) error {
 // the link is lost, a successor may be ahead, and a save would set it back. The
 // member then keeps its place, in case it is elected again.
 func (r *Reader) handOver(d *dispatcher, lost func() bool) {
+	d.Disconnect()
 	ctx, cancel := context.WithTimeout(r.grace, r.client.closeTimeout)
 	defer cancel()
 	err := retry.Call(ctx, func() error {

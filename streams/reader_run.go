@@ -48,48 +48,48 @@ func (r *Reader) RunBatches(ctx context.Context, limits BatchConfig, handler fun
 // error, such as that of ctx, is the last thing yielded.
 func (r *Reader) Messages(ctx context.Context) iter.Seq2[*Message, error] {
 	return func(yield func(*Message, error) bool) {
-		// A partition that has messages lends itself to the caller's goroutine.
-		type loan struct {
+		// A partition that has messages waits while the caller's goroutine takes them.
+		type offer struct {
 			stop context.Context
 			*dispatcher
 		}
 		var (
-			loans    = make(chan loan)
-			returned = make(chan error)
-			result   error
+			offers = make(chan offer)
+			taken  = make(chan error)
+			result error
 		)
 		go func() {
-			defer close(loans)
+			defer close(offers)
 			result = r.run(ctx, func(stop context.Context, d *dispatcher) error {
 				if err := d.Await(stop, r.config.ReuseBuffers); err != nil {
 					return err
 				}
 				select {
-				case loans <- loan{stop, d}:
-					return <-returned
+				case offers <- offer{stop, d}:
+					return <-taken
 				case <-stop.Done():
 					return nil
 				}
 			})
 		}()
 
-		borrowing := false
+		taking := false
 		defer func() { // also after a panic in the loop's body
-			if borrowing {
-				returned <- errLoopEnded
-				for range loans {
-					returned <- errLoopEnded
+			if taking {
+				taken <- errLoopEnded
+				for range offers {
+					taken <- errLoopEnded
 				}
 			}
 		}()
-		for l := range loans {
-			borrowing = true
-			more := l.Each(l.stop, func(m *Message) bool { return yield(m, nil) })
+		for o := range offers {
+			taking = true
+			more := o.Each(o.stop, func(m *Message) bool { return yield(m, nil) })
 			if !more {
 				return
 			}
-			borrowing = false
-			returned <- nil
+			taking = false
+			taken <- nil
 		}
 		if result != nil {
 			yield(nil, result)

@@ -42,6 +42,15 @@ type Publisher interface {
 	Close() error
 }
 
+// Locker is a SequenceTracker's named Publisher that can keep other publishers of
+// the name waiting. Any other backend's has that lock from the start.
+type Locker interface {
+	// Lock waits until the link holds the lock on its name. It holds that for as long
+	// as it can write, and nothing that an earlier holder sent is stored later. If
+	// ctx ends, the link may stay in line. Another call then goes on waiting.
+	Lock(ctx context.Context) error
+}
+
 // Batch holds messages in the form that its backend sends. It outlives the
 // link, so that it can be sent again. One goroutine uses it at a time.
 type Batch interface {

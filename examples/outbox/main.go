@@ -61,7 +61,7 @@ func relay(ctx context.Context, dsn, url, stream string) error {
 	if err := client.Declare(ctx, stream, streams.StreamConfig{MaxAge: 7 * 24 * time.Hour}); err != nil {
 		return err
 	}
-	producer, err := client.NewProducer(ctx, stream, streams.ProducerConfig{Name: "outbox"})
+	producer, err := client.NewProducer(ctx, stream, streams.ProducerConfig{Name: "outbox", Exclusive: true})
 	if err != nil {
 		return err
 	}

@@ -22,12 +22,13 @@ type Progress struct {
 
 	mu     sync.Mutex // is taken last: nothing is called while it is held
 	active bool
-	// marks lie after each pending message. They are taken before the handler
+	// marks lie after each pending message, and no two share an offset.
+	// They are taken before the handler
 	// can change it. The other two lie before the first of those, and after
 	// everything fetched, filtered out or not.
 	marks         []scan.Mark
 	before, after scan.Mark
-	committed     scan.Mark // by hand
+	committed     scan.Mark // by the latest save or commit
 	since         time.Time
 	// finished is set when everything before Until is handled.
 	finished bool

@@ -1,20 +1,17 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
-	"github.com/runnel/runnel/internal/superstream"
+	"github.com/runnel/runnel/dedup"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/streams"
 )
@@ -42,7 +39,8 @@ Formats:
 At a bad line, what came before is stored and nothing after it is sent.
 
 With --name, a line's number is its sequence, and no line is stored twice. If the
-name has stored lines before, add --resume to carry on in the same input.`,
+name has stored lines before, add --resume to carry on in the same input. While
+another process holds the name, this one waits.`,
 		Example: `  echo hello | runnel publish events
   runnel publish events big.log --name import-1 --resume
   runnel publish orders orders.tsv --key-separator $'\t'
@@ -149,12 +147,7 @@ func (o *publishOptions) complete() error {
 }
 
 func (a *app) publish(ctx context.Context, client *streams.Client, stream string, in io.Reader, interactive bool, o publishOptions) error {
-	if o.config.Name != "" && !o.resume {
-		if err := requireUnusedName(ctx, client, stream, o.config.Name); err != nil {
-			return err
-		}
-	}
-	producer, err := client.NewProducer(ctx, stream, o.config)
+	producer, err := openProducer(ctx, client, stream, o)
 	if err != nil {
 		return err
 	}
@@ -197,47 +190,60 @@ func (a *app) publish(ctx context.Context, client *streams.Client, stream string
 	return nil
 }
 
+// failurePoll is how soon a failure is noticed while the input is idle.
+const failurePoll = time.Second
+
 // whileWorking returns a context that ends soon after the producer has failed, which
 // would otherwise go unnoticed while the input is idle.
 func whileWorking(ctx context.Context, producer *streams.Producer) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	var watching sync.WaitGroup
-	watching.Go(func() {
-		for wake.Sleep(ctx, time.Second) == nil {
-			if producer.Flush(ctx) != nil {
-				cancel()
-			}
+	return ctx, wake.Go(ctx, func(watching context.Context) {
+		defer cancel()
+		for wake.Sleep(watching, failurePoll) == nil && producer.Flush(watching) == nil {
+			continue
 		}
 	})
-	return ctx, func() {
-		cancel()
-		watching.Wait()
-	}
 }
 
-// requireUnusedName keeps a new input from being skipped as already stored. It asks
-// each partition, as a super stream's producer knows only the lowest sequence.
-func requireUnusedName(ctx context.Context, client *streams.Client, stream, name string) error {
-	partitions, err := client.Transport().Partitions(ctx, stream)
+// openProducer waits for the name, if there is one. Without --resume it refuses a name
+// that has been used, or a new input would be skipped as already stored.
+func openProducer(ctx context.Context, client *streams.Client, stream string, o publishOptions) (*streams.Producer, error) {
+	config := o.config
+	config.Exclusive = config.Name != ""
+	var partitions []string // to check, since a producer knows only the lowest of their sequences
+	if config.Name != "" && !o.resume {
+		var err error
+		if partitions, err = client.Transport().Partitions(ctx, stream); err != nil {
+			return nil, fmt.Errorf("publish to %q: %w", stream, err)
+		}
+	}
+	if err := requireUnusedName(ctx, client, partitions, config.Name); err != nil {
+		return nil, err
+	}
+	producer, err := client.NewProducer(ctx, stream, config)
+	if config.Exclusive && errors.Is(err, errors.ErrUnsupported) { // the official backend has no lock
+		config.Exclusive = false
+		producer, err = client.NewProducer(ctx, stream, config)
+	}
 	if err != nil {
-		return fmt.Errorf("publish to %q: %w", stream, err)
+		return nil, err
 	}
-	partitions = superstream.Distinct(partitions)
-	const atOnce = 8
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(atOnce)
-	for _, partition := range partitions {
-		group.Go(func() error {
-			producer, err := client.NewProducer(ctx, partition, streams.ProducerConfig{Name: name})
-			if err != nil {
-				return err
-			}
-			if last := producer.LastSequence(); last > 0 {
-				err = withCode(exitConflict, fmt.Errorf("the name %q has already stored lines up to %d in %q; "+
-					"add --resume to carry on in the same input, or choose another name for a new one", name, last, partition))
-			}
-			return cmp.Or(err, producer.Close())
-		})
+	// The name may have been used during the wait.
+	if len(partitions) > 1 || producer.LastSequence() > 0 {
+		if err := requireUnusedName(ctx, client, partitions, config.Name); err != nil {
+			return nil, errors.Join(err, producer.Close())
+		}
 	}
-	return group.Wait()
+	return producer, nil
+}
+
+func requireUnusedName(ctx context.Context, client *streams.Client, partitions []string, name string) error {
+	return wake.ForEach(ctx, len(partitions), func(ctx context.Context, i int) error {
+		last, err := dedup.LastSequence(ctx, client.Transport(), partitions[i], name)
+		if last > 0 {
+			err = withCode(exitConflict, fmt.Errorf("the name %q has already stored lines up to %d in %q; "+
+				"add --resume to carry on in the same input, or choose another name for a new one", name, last, partitions[i]))
+		}
+		return err
+	})
 }

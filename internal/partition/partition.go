@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/runnel/runnel/internal/checkpoint"
@@ -16,6 +15,7 @@ import (
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/scan"
 	"github.com/runnel/runnel/internal/split"
+	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/transport"
 )
@@ -115,7 +115,7 @@ func (p *Partition) place(ctx context.Context, stored *offsets.Checkpoint) error
 	}
 	if stored == nil && p.cursor.AtStop() && p.config.Cursor.From.Kind == cursor.Unset {
 		p.config.Log.Warn("runnel: the reader has nothing to read, since it has an Until, and From is Next by default; " +
-			"set From to streams.First() to read what the stream holds")
+			"to read what the stream holds, set From to streams.First(), and delete the checkpoint that a named reader now has")
 	}
 	p.assembler.Reset()
 	p.progress.Reset(start, p.cursor.AtStop())
@@ -127,12 +127,8 @@ func (p *Partition) place(ctx context.Context, stored *offsets.Checkpoint) error
 // step or of a save. A step handles some of the pending messages.
 func (p *Partition) Consume(ctx context.Context, step func() error) error {
 	defer p.report()
-	var watchdog sync.WaitGroup
-	defer watchdog.Wait()
-	watching, cancel := context.WithCancel(ctx)
-	defer cancel()
-	watchdog.Go(func() { p.cursor.Watch(watching) })
-
+	stopWatching := wake.Go(ctx, p.cursor.Watch)
+	defer stopWatching()
 	for ctx.Err() == nil {
 		if err := step(); err != nil {
 			return err
@@ -186,10 +182,12 @@ func (p *Partition) SaveOnTime(ctx context.Context) error {
 	}
 }
 
+// Disconnect ends the link of a partition that is being handed over.
+func (p *Partition) Disconnect() { p.cursor.Disconnect() }
+
 // Deactivate frees what a standby has no use for. With keepPlace it keeps its
 // place, which may be ahead of the checkpoint, for the next Activate.
 func (p *Partition) Deactivate(ctx context.Context, keepPlace bool) error {
-	p.cursor.Disconnect()
 	p.progress.SetActive(false)
 	if !keepPlace {
 		p.assembler.Reset()
@@ -201,6 +199,9 @@ func (p *Partition) Deactivate(ctx context.Context, keepPlace bool) error {
 // Close ends the link and, with save, stores the checkpoint of an active partition.
 func (p *Partition) Close(ctx context.Context, save bool) (err error) {
 	p.cursor.Close()
+	if p.keeper == nil {
+		return nil
+	}
 	if save && p.progress.State().Active {
 		err = retry.Forever(ctx, func() error { return p.Save(ctx) })
 	}

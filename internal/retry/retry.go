@@ -67,3 +67,10 @@ func WhileUnreadable(call func() error) error {
 	}
 	return err
 }
+
+// Each runs work for the indexes below n side by side, each as Call does.
+func Each(ctx context.Context, n int, work func(ctx context.Context, i int) error) error {
+	return wake.ForEach(ctx, n, func(ctx context.Context, i int) error {
+		return Call(ctx, func() error { return work(ctx, i) })
+	})
+}

@@ -12,6 +12,7 @@ package sequence
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/runnel/runnel/internal/scan"
@@ -33,19 +34,25 @@ type record struct {
 	Tracked bool `json:"tracked,omitempty"`
 }
 
+// ErrSuperseded is a history whose record another producer of the name has written.
+var ErrSuperseded = errors.New("another producer has used the name")
+
 // History follows one producer name in one stream. It is safe for concurrent
-// use, and does not retry. Its callers hold an open publisher of that name, so
-// that on a transport with a lock nobody else is writing.
+// use, and does not retry.
+//
+// The record belongs to the History that opened it last. Any other has lost its
+// place: its methods fail with ErrSuperseded, and it can only Raise the record.
 type History struct {
 	transport    transport.Transport
 	tracker      transport.SequenceTracker // nil if the broker does not deduplicate
 	stream, name string
 	cell         *sidestream.Cell // nil if the name ends with the process
 
-	lock     wake.Lock
-	current  record
-	proposed *record // becomes current when its sequence is confirmed
-	orphaned bool    // the stream was created again under this producer
+	lock      wake.Lock // is held across I/O, and is taken before the cell's
+	current   record
+	proposed  *record // becomes current when its sequence is confirmed
+	recreated bool    // the stream was created again under this producer
+	shared    bool    // the record is another producer's
 }
 
 // New returns the history of a name. A durable one outlives the process.
@@ -58,69 +65,93 @@ func New(t transport.Transport, stream, name string, durable bool) *History {
 	return h
 }
 
-// Open returns the last sequence that earlier runs stored, or 0. It must succeed
-// before anything is sent.
+// Open takes the record over, and returns the last sequence that earlier runs stored,
+// or 0. It or Share must succeed before anything is sent.
 func (h *History) Open(ctx context.Context) (uint64, error) {
-	stored, end, err := h.find(ctx, (*sidestream.Cell).Load, h.lastStamp)
-	if err != nil {
+	if err := h.lock.Acquire(ctx); err != nil {
 		return 0, err
 	}
-	return stored, h.adopt(ctx, h.recordAt(end, stored))
-}
-
-// Peek is Open for an observer: it writes nothing, and does not wait for a producer
-// that is running to fall silent.
-func (h *History) Peek(ctx context.Context) (uint64, error) {
-	stored, _, err := h.find(ctx, (*sidestream.Cell).Peek, h.stampBefore)
-	return stored, err
-}
-
-type (
-	readFunc   func(*sidestream.Cell, context.Context) (json.RawMessage, error)
-	searchFunc func(ctx context.Context, floor uint64, end transport.End) (uint64, error)
-)
-
-func (h *History) find(ctx context.Context, read readFunc, search searchFunc) (stored uint64, end transport.End, err error) {
-	last, remembered, err := h.lastRecord(ctx, read)
+	defer h.lock.Release()
+	var (
+		opened record
+		err    error
+	)
+	if h.cell == nil {
+		opened, err = h.find(ctx, nil, h.lastStamp)
+	} else {
+		err = h.cell.Update(ctx, func(held sidestream.Value) (_ any, err error) {
+			opened, err = h.find(ctx, held.JSON, h.lastStamp)
+			return opened, err
+		})
+	}
 	if err == nil {
-		end, err = h.transport.End(ctx, h.stream)
+		h.current, h.proposed, h.shared = opened, nil, false
+	}
+	return opened.Sequence, err
+}
+
+// Share is Open for a producer that knows of another that is running, and for an
+// observer. It writes nothing, and does not wait for the other to fall silent.
+func (h *History) Share(ctx context.Context) (uint64, error) {
+	if err := h.lock.Acquire(ctx); err != nil {
+		return 0, err
+	}
+	defer h.lock.Release()
+	value, err := h.cell.Peek(ctx)
+	if err == nil {
+		h.current, err = h.find(ctx, value, h.stampBefore)
+	}
+	h.shared = true
+	return h.current.Sequence, err
+}
+
+// find makes the record for now out of the last one, which may be nil.
+func (h *History) find(ctx context.Context, value json.RawMessage, search func(context.Context, uint64, transport.End) (uint64, error)) (record, error) {
+	last, err := h.parse(value)
+	if err == nil {
+		last, err = h.validated(ctx, last)
 	}
 	if err != nil {
-		return 0, end, err
+		return record{}, err
 	}
-	var stamped uint64
-	if brokerKnows := last.Tracked && remembered > 0; !last.Closed && !brokerKnows {
+	var end transport.End
+	// A name that has stored nothing may be on an empty stream, whose end is slow to
+	// find over AMQP. The first Advance makes up for that.
+	if unused := last.Closed && last.Next == 0; !unused || h.tracker != nil {
+		if end, err = h.transport.End(ctx, h.stream); err != nil {
+			return record{}, err
+		}
+	}
+	var remembered, stamped uint64
+	if h.cell != nil {
+		if remembered, err = h.brokerSequence(ctx); err != nil {
+			return record{}, err
+		}
+	}
+	endsInOurs := end.Last != nil && end.Last.Producer == h.name && end.Last.Sequence > last.Sequence
+	if brokerKnows := last.Tracked && remembered > 0; (!last.Closed || endsInOurs) && !brokerKnows {
 		stamped, err = search(ctx, last.Next, end)
 	}
-	return max(last.Sequence, remembered, stamped), end, err
+	return h.recordAt(end, max(last.Sequence, remembered, stamped)), err
 }
 
-// lastRecord returns the last record and the broker's sequence. Without a record
-// nothing was ever stamped, which is as good as a closed one.
-func (h *History) lastRecord(ctx context.Context, read readFunc) (last record, remembered uint64, err error) {
-	if h.cell == nil {
-		return record{Closed: true}, 0, nil
+// parse takes no record for a closed one, as nothing was ever stamped then.
+func (h *History) parse(value json.RawMessage) (r record, err error) {
+	if value == nil {
+		return record{Closed: true}, nil
 	}
-	if remembered, err = h.brokerSequence(ctx); err != nil {
-		return last, 0, err
+	if err := json.Unmarshal(value, &r); err != nil {
+		return r, fmt.Errorf("%w for producer %q: %w", sidestream.ErrBadRecord, h.name, err)
 	}
-	value, err := read(h.cell, ctx)
-	if err != nil || value == nil {
-		return record{Closed: true}, remembered, err
-	}
-	if err := json.Unmarshal(value, &last); err != nil {
-		return last, 0, fmt.Errorf("%w for producer %q: %w", sidestream.ErrBadRecord, h.name, err)
-	}
-	last, err = h.validated(ctx, last)
-	return last, remembered, err
+	return r, nil
 }
 
 // validated voids a record that outlived its stream. Trusting it would make the
 // producer skip messages that the new stream never had. This also waits for a
 // stream that is silent after a restart, and would otherwise seem empty.
 func (h *History) validated(ctx context.Context, r record) (record, error) {
-	recreated, err := scan.Recreated(ctx, h.transport, h.stream, scan.Mark{Next: r.Next, Fingerprint: r.Fingerprint})
-	if recreated || r.Next == 0 && r.Sequence > 0 {
+	replaced, err := scan.Recreated(ctx, h.transport, h.stream, scan.Mark{Next: r.Next, Fingerprint: r.Fingerprint})
+	if replaced || r.Next == 0 && r.Sequence > 0 {
 		return record{}, err
 	}
 	return r, err
@@ -160,41 +191,6 @@ func (h *History) Resume(ctx context.Context, confirmed uint64) (uint64, error) 
 	return h.lastStamp(ctx, known.Next, end)
 }
 
-// firstRange is how many offsets the search for a stamp begins with.
-const firstRange = 64
-
-// stampBefore searches back from the end, as far as floor, for this name's last stamp.
-func (h *History) stampBefore(ctx context.Context, floor uint64, end transport.End) (highest uint64, err error) {
-	see := func(m *transport.Message) {
-		if m.Producer == h.name {
-			highest = max(highest, m.Sequence)
-		}
-	}
-	if end.Last != nil {
-		see(end.Last)
-	}
-	if highest == 0 {
-		err = scan.Backward(ctx, h.transport, h.stream, floor, end.Next, firstRange, see, func() bool { return highest > 0 })
-	}
-	return highest, err
-}
-
-// lastStamp repeats stampBefore until no new stamp appears, since the last writes of
-// a broken link may still be landing.
-func (h *History) lastStamp(ctx context.Context, floor uint64, end transport.End) (highest uint64, err error) {
-	for {
-		found, err := h.stampBefore(ctx, floor, end)
-		// Where the broker deduplicates, it covers those writes.
-		if err != nil || found <= highest || h.tracker != nil {
-			return max(highest, found), err
-		}
-		highest, floor = found, max(floor, end.Next)
-		if end, err = h.transport.End(ctx, h.stream); err != nil {
-			return 0, err
-		}
-	}
-}
-
 // Advance moves the record up, so that a later search stays short and the
 // sequence outlives retention. Call it now and then. The function progress
 // returns the highest sequence queued, and the highest confirmed.
@@ -209,7 +205,10 @@ func (h *History) Advance(ctx context.Context, progress func() (queued, confirme
 		return err
 	}
 	defer h.lock.Release()
-	ready, next := h.proposed, h.recordAt(end, queued)
+	if h.shared {
+		return ErrSuperseded
+	}
+	ready, next := h.proposed, h.recordAt(end, max(queued, h.current.Sequence))
 	switch {
 	case confirmed >= queued:
 		ready, h.proposed = &next, nil
@@ -234,10 +233,13 @@ func (h *History) Finish(ctx context.Context, sequence uint64) error {
 		return err
 	}
 	defer h.lock.Release()
+	if h.shared {
+		return ErrSuperseded
+	}
 	last := h.current
 	last.Closed = true
-	if sequence == last.Sequence {
-		return h.adopt(ctx, last)
+	if sequence <= last.Sequence {
+		return h.write(ctx, last)
 	}
 	end, err := h.transport.End(ctx, h.stream)
 	if err != nil {
@@ -248,7 +250,7 @@ func (h *History) Finish(ctx context.Context, sequence uint64) error {
 	return h.moveTo(ctx, last, end)
 }
 
-// moveTo adopts a record, unless its sequence was stored in an earlier stream of
+// moveTo writes a record, unless its sequence was stored in an earlier stream of
 // this name. A producer can outlive its stream, and such a record would make the
 // next run skip messages.
 func (h *History) moveTo(ctx context.Context, r record, end transport.End) error {
@@ -257,7 +259,7 @@ func (h *History) moveTo(ctx context.Context, r record, end transport.End) error
 		return err
 	}
 	if known != h.current {
-		h.current, h.proposed, h.orphaned = known, nil, true
+		h.current, h.proposed, h.recreated = known, nil, true
 		return nil
 	}
 	if known.Next == 0 && r.Sequence > 0 { // there is no mark to go by
@@ -265,20 +267,20 @@ func (h *History) moveTo(ctx context.Context, r record, end transport.End) error
 			return err
 		}
 	}
-	return h.adopt(ctx, r)
+	return h.write(ctx, r)
 }
 
 // holdsOurs looks for a stamp. Retention is an excuse for finding none.
 func (h *History) holdsOurs(ctx context.Context, end transport.End) (bool, error) {
 	stamped, err := h.lastStamp(ctx, 0, end)
-	if err != nil || stamped > 0 || h.orphaned {
+	if err != nil || stamped > 0 || h.recreated {
 		return stamped > 0, err
 	}
 	oldest, _, err := h.transport.Resolve(ctx, h.stream, transport.Position{Kind: transport.AtFirst})
 	return oldest > 0, err
 }
 
-// Close frees the link to the record.
+// Close frees the links to the record.
 func (h *History) Close() {
 	if h.cell != nil {
 		h.cell.Close()
@@ -288,14 +290,4 @@ func (h *History) Close() {
 func (h *History) recordAt(end transport.End, sequence uint64) record {
 	mark := scan.AtEnd(end)
 	return record{Sequence: sequence, Next: mark.Next, Fingerprint: mark.Fingerprint, Tracked: h.tracker != nil}
-}
-
-func (h *History) adopt(ctx context.Context, r record) error {
-	if h.cell != nil {
-		if err := h.cell.Store(ctx, r); err != nil {
-			return err
-		}
-	}
-	h.current = r
-	return nil
 }

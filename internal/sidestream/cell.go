@@ -118,14 +118,15 @@ func (c *Cell) probe(ctx context.Context) error {
 	return err
 }
 
-// Poll returns the value as far as its records have come. It is cheap when it is
-// called often: it then asks the broker nothing.
+// Poll is Peek for a writer. Soon after an Update it asks the broker nothing, and
+// goes by the records that have come.
 func (c *Cell) Poll(ctx context.Context) (value Value, err error) {
 	err = c.withLink(ctx, func(created bool) (err error) {
-		if c.known == nil {
+		more := c.known != nil && c.follower.live()
+		if !more {
 			_, err = c.read(ctx, created)
 		}
-		for more := true; more && err == nil; {
+		for more && err == nil {
 			more, err = c.follow(ctx, pollWait, func(record, bool) {})
 		}
 		value = c.value()
@@ -305,7 +306,8 @@ func (c *Cell) explain(err error) error {
 
 // Remove deletes the stream.
 func (c *Cell) Remove(ctx context.Context) error {
-	if err := c.transport.Delete(ctx, c.stream); !errors.Is(err, transport.ErrStreamNotFound) {
+	err := c.transport.Delete(ctx, c.stream)
+	if !errors.Is(err, transport.ErrStreamNotFound) {
 		return c.explain(err)
 	}
 	return nil

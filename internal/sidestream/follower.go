@@ -12,7 +12,7 @@ const (
 	followerPrefetch = 16
 	// followerIdle is when an unused link is closed, long before the broker's
 	// consumer timeout.
-	followerIdle = 10 * time.Second
+	followerIdle = 15 * time.Second
 )
 
 // follower reads a side stream over a link that it keeps between calls, so that a
@@ -57,6 +57,9 @@ func (f *follower) next(ctx context.Context, from uint64, wait time.Duration) ([
 	}
 	return nil, err
 }
+
+// live reports whether a link is open, and keeps it so.
+func (f *follower) live() bool { return f.link != nil && f.idle.Reset(followerIdle) }
 
 func (f *follower) close() {
 	if f.link != nil {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -16,26 +18,23 @@ const (
 // ForEach runs work for the indexes below n, side by side. The first error ends
 // the others' context, and is returned.
 func ForEach(ctx context.Context, n int, work func(ctx context.Context, i int) error) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var (
-		all     sync.WaitGroup
-		once    sync.Once
-		failure error
-	)
-	slots := make(chan struct{}, parallelism)
+	all, ctx := errgroup.WithContext(ctx)
+	all.SetLimit(parallelism)
 	for i := range n {
-		slots <- struct{}{}
-		all.Go(func() {
-			defer func() { <-slots }()
-			if err := work(ctx, i); err != nil {
-				once.Do(func() { failure = err })
-				cancel()
-			}
-		})
+		all.Go(func() error { return work(ctx, i) })
 	}
-	all.Wait()
-	return failure
+	return all.Wait()
+}
+
+// Go runs work on a goroutine. The result ends work's context, and waits for it.
+func Go(ctx context.Context, work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { work(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
 }
 
 // AwaitExit gives goroutines that were told to stop a moment to do so.

@@ -34,6 +34,22 @@ type publisher struct {
 	unreported int
 }
 
+// Lock implements [transport.Locker]. The lock belongs to the first in line whose
+// link is not broken.
+func (p *publisher) Lock(ctx context.Context) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := p.stream
+	s.lockQueue = slices.DeleteFunc(s.lockQueue, func(other *publisher) bool { return other.broken() != nil })
+	if !slices.Contains(s.lockQueue, p) {
+		s.lockQueue = append(s.lockQueue, p)
+	}
+	return p.waitUntil(ctx, func() bool {
+		holder := slices.IndexFunc(s.lockQueue, func(other *publisher) bool { return other.name == p.name && other.broken() == nil })
+		return s.lockQueue[holder] == p
+	})
+}
+
 func (p *publisher) NewBatch() transport.Batch { return &batch{producer: p.name} }
 
 func (p *publisher) Send(ctx context.Context, sent transport.Batch) error {

@@ -14,6 +14,7 @@ type stream struct {
 	offsets   map[string]uint64 // by reader
 	sequences map[string]uint64 // by producer
 	groups    map[string]*group
+	lockQueue []*publisher // of all names
 	// broken is what links return once the stream is gone.
 	broken error
 	// changed is closed to wake the links that wait. It is nil while none has.

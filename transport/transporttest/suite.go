@@ -88,6 +88,8 @@ func topics() map[string]any {
 	return map[string]any{
 		"Bindings":     bindingTests{},
 		"Checkpoints":  checkpointTests{},
+		"Exclusive":    exclusiveTests{},
+		"Fencing":      fencingTests{},
 		"Filters":      filterTests{},
 		"Handlers":     handlerTests{},
 		"Progress":     progressTests{},

@@ -26,7 +26,7 @@ func run(ctx context.Context, stream string, orders []string) error {
 	}
 	defer client.Close()
 
-	producer, err := client.NewProducer(ctx, stream, streams.ProducerConfig{Name: "loader"})
+	producer, err := client.NewProducer(ctx, stream, streams.ProducerConfig{Name: "loader", Exclusive: true})
 	if err != nil {
 		return err
 	}
