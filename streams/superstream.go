@@ -119,7 +119,7 @@ func (c *Client) routing(ctx context.Context, stream string, route Route) (parti
 	case route == RouteByKey:
 		picker, err = superstream.ByKey(ctx, c.transport, stream, bound, c.layouts[stream])
 		return superstream.Distinct(bound), picker, err
-	case route == 0 && super && superstream.HasKeys(stream, bound, c.layouts[stream]):
+	case route == 0 && super && superstream.HasKeys(ctx, c.transport, stream, bound, c.layouts[stream]):
 		c.warnOnce("runnel: the super stream has binding keys, but messages go to its partitions by hash; "+
 			"set the route to key, or to hash if that is meant", stream)
 	}

@@ -57,15 +57,28 @@ func (h *byHash) Pick(_ context.Context, key string) (int, error) {
 	return h.slots[murmur3.SeedStringSum32(hashSeed, key)%uint32(len(h.slots))], nil
 }
 
-// HasKeys reports whether a super stream seems made for routing by key: its keys,
-// or else its partitions, are not simply numbered from 0.
-func HasKeys(stream string, partitions []string, given Layout) bool {
+// HasKeys reports whether a super stream seems made for routing by key: its keys
+// are not simply numbered from 0.
+func HasKeys(ctx context.Context, t transport.Transport, stream string, partitions []string, given Layout) bool {
 	for i, b := range given.Bindings {
 		if b.Key != strconv.Itoa(i) {
 			return true
 		}
 	}
-	return given.Bindings == nil && !isNumbered(stream, Distinct(partitions))
+	if given.Bindings != nil {
+		return false
+	}
+	if !isNumbered(stream, partitions) {
+		return true
+	}
+	// Numbered partitions may be bound to other keys. Only a warning rests on the
+	// answer, so one question is enough, and it may fail.
+	router, canAsk := transport.Find[transport.Router](t)
+	if !canAsk {
+		return false
+	}
+	route, err := router.Route(ctx, stream, "0")
+	return err == nil && !slices.Contains(route, partitions[0])
 }
 
 // spareAnswers is how many answers about keys are kept, besides one for each

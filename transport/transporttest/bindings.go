@@ -197,6 +197,27 @@ func (bindingTests) KeyBoundTwiceIsRefused(f *fixture) {
 	f.Len(f.stored(partitions[2]), len(clients))
 }
 
+func (bindingTests) NumberedPartitionsWithOtherKeys(f *fixture) {
+	if f.lacks(PartitionNames) {
+		return
+	}
+	name := f.name()
+	partitions := []string{name + "-0", name + "-1"}
+	clients := []*fixture{f.declareBound(name, partitions, streams.WithBindings(name,
+		streams.Binding{Key: "amer", Partition: partitions[0]}, streams.Binding{Key: "emea", Partition: partitions[1]}))}
+	if f.listsBindings() {
+		clients = append(clients, f)
+	}
+	for i, f := range clients {
+		producer := f.producer(name, routedByKey())
+		f.refusesKey(producer.Send(f.ctx, streams.Message{Key: "1"}), "has no binding")
+		f.NoError(producer.Publish(f.ctx, streams.Message{Key: "emea"}))
+		f.producer(name, streams.ProducerConfig{})
+		f.Equal(i+1, f.warnings("by hash"))
+	}
+	f.Len(f.stored(partitions[1]), len(clients))
+}
+
 func (bindingTests) HashingWarnsUnlessAskedFor(f *fixture) {
 	f, name := f.withKeys("2", "1", "0")
 	// A hash counts the partitions in their declared order.
