@@ -176,7 +176,8 @@ func (p *publisher) Send(ctx context.Context, sending transport.Batch) error {
 func (p *publisher) Confirmed(ctx context.Context) (int, error) {
 	for {
 		broken := p.life.Err() != nil
-		if batches := p.confirmed.Swap(0); batches > 0 {
+		batches := p.confirmed.Swap(0)
+		if batches > 0 {
 			return int(batches), nil
 		}
 		if broken {

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/runnel/runnel/internal/deadletter"
+	"github.com/runnel/runnel/internal/republish"
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/wake"
 )
@@ -107,9 +107,9 @@ func (s *deadLetters) close() {
 func (s *deadLetters) publish(ctx context.Context, request *deadLetterRequest, batch []*Message, tally *Tally) error {
 	copies := make([]Message, len(batch))
 	for i, m := range batch {
-		copies[i] = deadletter.Copy(*m, map[string]any{
+		copies[i] = republish.DeadLetter(*m, map[string]any{
 			SourceStreamHeader: tally.Stream, SourceOffsetHeader: int64(m.Offset),
-			SourceReaderHeader: tally.Reader, CauseHeader: deadletter.Text(request.Error(), 1024),
+			SourceReaderHeader: tally.Reader, CauseHeader: republish.Text(request.Error(), 1024),
 		})
 	}
 	var producer *Producer

@@ -99,6 +99,25 @@ func TestNamedPublishRefusesOrResumes(t *testing.T) {
 	})
 }
 
+func TestNamedPublishWaitsForTheName(t *testing.T) {
+	onBoth(t, func(t *testing.T, u user) {
+		stream := u.stream()
+		pipe, feed := io.Pipe()
+		first := u.reading(pipe).start("publish", stream, "--name", "import")
+		_, err := io.WriteString(feed, "a\n")
+		require.NoError(t, err)
+		u.ok("read", stream, "--follow", "--count", "1")
+		second := u.typing("a\nb\nc\n").start("publish", stream, "--name", "import", "--resume")
+		second.stderr.await(t, "waiting for the producer's name")
+		_, err = io.WriteString(feed, "b\n")
+		require.NoError(t, err)
+		feed.Close()
+		first.ends(exitOK, "published 2 messages")
+		second.ends(exitOK, "skipped 2 messages", "published 1 message ")
+		assert.Equal(t, "a\nb\nc\n", u.ok("read", stream))
+	})
+}
+
 func TestNamedPublishRefusesIfOnePartitionKnowsTheName(t *testing.T) {
 	onBoth(t, func(t *testing.T, u user) {
 		stream := u.stream("--partitions", "2")

@@ -31,7 +31,8 @@ func (d *Decoder) Decode(data []byte, m *transport.Message) {
 			return
 		}
 	}
-	if !d.decodeSections(data, m) {
+	decoded := d.decodeSections(data, m)
+	if !decoded {
 		*m = transport.Message{Stream: m.Stream, Offset: m.Offset, Body: clip(data), Partial: true}
 	}
 }

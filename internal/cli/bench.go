@@ -192,7 +192,8 @@ func (b *benchmark) readRate(ctx context.Context, stream string) (float64, error
 		if err != nil {
 			return 0, err
 		}
-		if b.read.Add(1) == int64(b.options.count) {
+		read := b.read.Add(1)
+		if read == int64(b.options.count) {
 			break
 		}
 	}

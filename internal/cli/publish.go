@@ -172,7 +172,7 @@ func (a *app) publish(ctx context.Context, client *streams.Client, stream string
 	if stats.Skipped > 0 {
 		a.console.Notef("skipped %s that %q had already stored", count(stats.Skipped, "message"), o.config.Name)
 	}
-	source.noteSurprises(a.console)
+	source.noteChanges(a.console)
 	stored := count(stats.Confirmed, "message")
 	switch {
 	case err != nil && exitCode(inputErr) == exitBadInput:

@@ -158,10 +158,10 @@ type committer interface {
 // commitGrace is how long after Ctrl-C what was written may still be recorded.
 const commitGrace = 5 * time.Second
 
-// commit outlasts any outage if it is patient, as the reader itself does.
-func (a *app) commit(ctx context.Context, reader committer, m *streams.Message, patient bool) error {
+// commit outlasts any outage with keepTrying, as the reader itself does.
+func (a *app) commit(ctx context.Context, reader committer, m *streams.Message, keepTrying bool) error {
 	err := reader.Commit(ctx, m)
-	for patient && ctx.Err() == nil && errors.Is(err, streams.ErrUnavailable) {
+	for keepTrying && ctx.Err() == nil && errors.Is(err, streams.ErrUnavailable) {
 		a.console.Notef("runnel: warning: %v", err)
 		err = reader.Commit(ctx, m)
 	}

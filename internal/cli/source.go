@@ -11,7 +11,7 @@ import (
 
 	"github.com/runnel/runnel/internal/cli/console"
 	"github.com/runnel/runnel/internal/cli/format"
-	"github.com/runnel/runnel/internal/salvage"
+	"github.com/runnel/runnel/internal/republish"
 	"github.com/runnel/runnel/streams"
 )
 
@@ -121,7 +121,7 @@ func (s *source) parseJSON(line []byte) (streams.Message, error) {
 	case err != nil:
 	case s.dropForeign:
 		s.droppedHeaders += uint64(format.DropForeignHeaders(&m))
-		s.changedProperties += uint64(salvage.Properties(&m))
+		s.changedProperties += uint64(republish.RepairProperties(&m))
 		m.Partial = false
 	case m.Partial:
 		err = errPartial
@@ -163,8 +163,8 @@ func (s *source) remedy(err error) string {
 	return ""
 }
 
-// noteSurprises says where the input was not published as one might expect.
-func (s *source) noteSurprises(c *console.Console) {
+// noteChanges says where the input was not published as one might expect.
+func (s *source) noteChanges(c *console.Console) {
 	if s.emptyLines > 0 {
 		c.Notef("skipped %s", count(s.emptyLines, "empty line"))
 	}

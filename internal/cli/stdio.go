@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync"
 	"time"
 
 	"github.com/runnel/runnel/internal/wake"
@@ -93,20 +92,17 @@ func (out *output) Write(p []byte) (int, error) {
 	return t.n, out.err
 }
 
+// outputPoll is soon enough for a pipeline that ends, as with "| head".
+const outputPoll = 250 * time.Millisecond
+
 // whileOutputIsOpen returns a context that ends soon after the output's reader has
 // gone, which a command with nothing to write would not notice.
 func (a *app) whileOutputIsOpen(ctx context.Context) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	var watching sync.WaitGroup
-	watching.Go(func() {
-		for a.StdoutClosed != nil && wake.Sleep(ctx, 250*time.Millisecond) == nil {
-			if a.StdoutClosed() {
-				cancel()
-			}
+	return ctx, wake.Go(ctx, func(watching context.Context) {
+		defer cancel()
+		for wake.Sleep(watching, outputPoll) == nil && (a.StdoutClosed == nil || !a.StdoutClosed()) {
+			continue
 		}
 	})
-	return ctx, func() {
-		cancel()
-		watching.Wait()
-	}
 }

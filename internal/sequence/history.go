@@ -128,7 +128,8 @@ func (h *History) find(ctx context.Context, value json.RawMessage, search func(c
 			return record{}, err
 		}
 	}
-	endsInOurs := end.Last != nil && end.Last.Producer == h.name && end.Last.Sequence > last.Sequence
+	// A producer that shared the name may have crashed before it could reopen the record.
+	endsInOurs := value != nil && end.Last != nil && end.Last.Producer == h.name && end.Last.Sequence > last.Sequence
 	if brokerKnows := last.Tracked && remembered > 0; (!last.Closed || endsInOurs) && !brokerKnows {
 		stamped, err = search(ctx, last.Next, end)
 	}

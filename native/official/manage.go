@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"strconv"
-	"time"
 
 	"github.com/rabbitmq/rabbitmq-stream-go-client/pkg/stream"
 
+	"github.com/runnel/runnel/internal/retention"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -96,7 +94,10 @@ func streamOptions(d transport.Declaration) (*stream.StreamOptions, error) {
 	case d.LeaderLocator != "" && d.LeaderLocator != "balanced" && d.LeaderLocator != vendorLocator:
 		return nil, unsupported(fmt.Sprintf("declare the leader locator %q", d.LeaderLocator))
 	}
-	age, err := parseAge(d.MaxAge)
+	age, err := retention.ParseAge(d.MaxAge)
+	if age == retention.Forever {
+		return nil, fmt.Errorf("%w: MaxAge %q is not below 292 years", transport.ErrInvalidConfig, d.MaxAge)
+	}
 	options := stream.NewStreamOptions().SetMaxAge(age)
 	if d.MaxBytes != 0 {
 		options.SetMaxLengthBytes(stream.ByteCapacity{}.B(d.MaxBytes))
@@ -105,20 +106,6 @@ func streamOptions(d transport.Declaration) (*stream.StreamOptions, error) {
 		options.SetMaxSegmentSizeBytes(stream.ByteCapacity{}.B(d.SegmentBytes))
 	}
 	return options, err
-}
-
-func parseAge(text string) (time.Duration, error) {
-	if text == "" {
-		return 0, nil
-	}
-	const day = 24 * time.Hour
-	units := map[byte]time.Duration{'Y': 365 * day, 'M': 30 * day, 'D': day, 'h': time.Hour, 'm': time.Minute, 's': time.Second}
-	unit := units[text[len(text)-1]]
-	count, err := strconv.ParseInt(text[:len(text)-1], 10, 64)
-	if unit == 0 || err != nil || count <= 0 || count > math.MaxInt64/int64(unit) {
-		return 0, fmt.Errorf("%w: MaxAge %q is not a positive number and unit below 292 years", transport.ErrInvalidConfig, text)
-	}
-	return time.Duration(count) * unit, nil
 }
 
 // Delete removes a stream or super stream.

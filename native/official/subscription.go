@@ -165,7 +165,8 @@ func (l *subscription) Next(ctx context.Context, d *transport.Delivery) error {
 			return err
 		}
 		broken := context.Cause(l.life)
-		if !errors.Is(broken, transport.ErrClosed) && l.take(d) {
+		filled := !errors.Is(broken, transport.ErrClosed) && l.take(d)
+		if filled {
 			return nil
 		}
 		if broken != nil {

@@ -27,7 +27,7 @@ type segment struct {
 
 // chunkLog holds the retained chunks of a stream, in order of offset and time.
 type chunkLog struct {
-	limits   retention
+	limits   limits
 	chunks   []chunk
 	segments []segment
 	bytes    int64

@@ -21,7 +21,7 @@ type stream struct {
 	changed chan struct{}
 }
 
-func newStream(name string, arguments map[string]any, limits retention) *stream {
+func newStream(name string, arguments map[string]any, limits limits) *stream {
 	return &stream{
 		name:      name,
 		arguments: arguments,

@@ -1,4 +1,4 @@
-// Service bills orders as they come, until it is told to stop. Its copies share the work.
+// Service bills orders as they come, until it is told to stop. Its copies form a group.
 package main
 
 import (

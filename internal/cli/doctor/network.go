@@ -30,7 +30,7 @@ func (e *diagnosis) checkName(ctx context.Context) error {
 	return nil
 }
 
-func (e *diagnosis) knock(ctx context.Context, address string) error {
+func (e *diagnosis) dialTCP(ctx context.Context, address string) error {
 	ctx, cancel := e.limited(ctx)
 	defer cancel()
 	socket, err := new(net.Dialer).DialContext(ctx, "tcp", address)
@@ -42,7 +42,7 @@ func (e *diagnosis) knock(ctx context.Context, address string) error {
 
 func (e *diagnosis) checkPort(ctx context.Context) error {
 	start := time.Now()
-	if err := e.knock(ctx, e.endpoint.Address()); err != nil {
+	if err := e.dialTCP(ctx, e.endpoint.Address()); err != nil {
 		return e.fail("port", e.endpoint.HandshakeError(err), e.portRemedy(err))
 	}
 	e.pass("port", fmt.Sprintf("%d answered in %v", e.endpoint.Port, round(time.Since(start))))
@@ -78,7 +78,7 @@ func (e *diagnosis) checkAdvertised(ctx context.Context, client *streams.Client)
 	defer cancel()
 	address, err := backend.Advertised(asking)
 	if err == nil {
-		err = e.knock(ctx, address)
+		err = e.dialTCP(ctx, address)
 	}
 	if err != nil {
 		e.note(step, Warning, fmt.Sprintf("%s cannot be reached: %v", address, err), advertisedRemedy)

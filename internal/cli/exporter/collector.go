@@ -76,7 +76,8 @@ func (c *collector) putExtents(out sink, stream string, extents []streams.Extent
 	for _, e := range extents {
 		out.put(firstOffset, float64(e.First), stream, e.Stream)
 		out.put(endOffset, float64(e.Next), stream, e.Stream)
-		if rate, known := c.rates.observe(stream, e.Stream, sample{e.Next, time.Now()}); known {
+		rate, known := c.rates.observe(stream, e.Stream, sample{e.Next, time.Now()})
+		if known {
 			out.put(publishRate, rate, stream, e.Stream)
 		}
 	}

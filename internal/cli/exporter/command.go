@@ -138,7 +138,11 @@ func serve(ctx context.Context, address string, c *collector) error {
 	registry.MustRegister(c)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
-	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: c.timeout + 10*time.Second, IdleTimeout: 5 * time.Minute}
+	const (
+		transferTimeout = 10 * time.Second // frees the slot of a scraper that has stalled
+		idleTimeout     = 5 * time.Minute  // outlasts the usual scrape intervals
+	)
+	server := &http.Server{Handler: mux, ReadTimeout: transferTimeout, WriteTimeout: c.timeout + transferTimeout, IdleTimeout: idleTimeout}
 	defer server.Close()
 	defer context.AfterFunc(ctx, func() { server.Close() })()
 

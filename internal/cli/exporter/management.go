@@ -7,8 +7,9 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
+
+	"github.com/runnel/runnel/internal/retention"
 )
 
 const (
@@ -104,8 +105,9 @@ func (q queue) report(put func(metric, float64)) {
 	if limit, set := q.setting("max-length-bytes").(float64); set {
 		put(sizeLimit, limit)
 	}
-	if age, set := ageSeconds(q.setting("max-age")); set {
-		put(ageLimit, age)
+	text, _ := q.setting("max-age").(string)
+	if age, err := retention.ParseAge(text); err == nil && age > 0 {
+		put(ageLimit, age.Seconds())
 	}
 }
 
@@ -116,16 +118,4 @@ func (q queue) setting(name string) any {
 	}
 	arguments, _ := q.Arguments.(map[string]any)
 	return arguments["x-"+name]
-}
-
-func ageSeconds(setting any) (seconds float64, valid bool) {
-	const day = 24 * 60 * 60
-	text, _ := setting.(string)
-	for unit, length := range map[string]float64{"Y": 365 * day, "M": 30 * day, "D": day, "h": 3600, "m": 60, "s": 1} {
-		if number, found := strings.CutSuffix(text, unit); found {
-			n, err := strconv.ParseUint(number, 10, 64)
-			return float64(n) * length, err == nil
-		}
-	}
-	return 0, false
 }

@@ -52,20 +52,18 @@ type Code uint16
 
 // The codes that this client tells apart.
 const (
-	OK                   Code = 0x01
-	StreamDoesNotExist   Code = 0x02
-	StreamAlreadyExists  Code = 0x05
-	StreamNotAvailable   Code = 0x06
-	MechanismUnsupported Code = 0x07
-	AuthenticationFailed Code = 0x08
-	LoopbackOnly         Code = 0x0b
-	VirtualHostRefused   Code = 0x0c
-	FrameTooLarge        Code = 0x0e
-	InternalError        Code = 0x0f
-	AccessRefused        Code = 0x10
-	PreconditionFailed   Code = 0x11
-	NoSuchPublisher      Code = 0x12
-	NoOffset             Code = 0x13
+	OK                  Code = 0x01
+	StreamDoesNotExist  Code = 0x02
+	StreamAlreadyExists Code = 0x05
+	StreamNotAvailable  Code = 0x06
+	LoopbackOnly        Code = 0x0b
+	VirtualHostRefused  Code = 0x0c
+	FrameTooLarge       Code = 0x0e
+	InternalError       Code = 0x0f
+	AccessRefused       Code = 0x10
+	PreconditionFailed  Code = 0x11
+	NoSuchPublisher     Code = 0x12
+	NoOffset            Code = 0x13
 )
 
 func (c Code) String() string {

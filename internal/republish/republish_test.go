@@ -1,4 +1,4 @@
-package deadletter
+package republish
 
 import (
 	"strconv"
@@ -20,12 +20,12 @@ func TestAnyForeignMessageCanBeCopied(t *testing.T) {
 	assert.Equal(t, transport.Message{
 		Body: []byte("b"), ID: "1234", Type: "kept",
 		Headers: map[string]any{"runnel-x-death": "[1]", "big": "9223372036854775808", "fine": int8(1), "cause": "why"},
-	}, Copy(foreign, map[string]any{"cause": "why"}))
+	}, DeadLetter(foreign, map[string]any{"cause": "why"}))
 
 	for i := range 50 {
 		foreign.Headers[strconv.Itoa(i)] = strings.Repeat("\x00é", 4000)
 	}
-	crowded := Copy(foreign, map[string]any{"cause": "why"})
+	crowded := DeadLetter(foreign, map[string]any{"cause": "why"})
 	require.NoError(t, crowded.Validate())
 	assert.Equal(t, "why", crowded.Headers["cause"])
 }

@@ -1,23 +1,25 @@
-// Package deadletter makes the copy of a message that a reader parks or rejects.
-package deadletter
+// Package republish makes a message that was read, perhaps another client's, fit for a
+// producer again.
+package republish
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
-	"github.com/runnel/runnel/internal/salvage"
 	"github.com/runnel/runnel/transport"
 )
 
 // traceRoom is left in a copy's headers for what a hook adds when it is sent.
 const traceRoom = 2 << 10
 
-// Copy adds the headers of origin to a copy of m. A foreign message that a producer
+// DeadLetter adds the headers of origin to a copy of m. A foreign message that a producer
 // would refuse must not stop the reader, so such fields are turned into text or
 // left out. The origin leads to the original.
-func Copy(m transport.Message, origin map[string]any) transport.Message {
+func DeadLetter(m transport.Message, origin map[string]any) transport.Message {
 	original := m.Headers
 	m.Headers = origin
 	room := transport.MaxHeaderBytes - traceRoom
@@ -37,7 +39,7 @@ func Copy(m transport.Message, origin map[string]any) transport.Message {
 			room -= headerSize(key, value)
 		}
 	}
-	salvage.Properties(&m)
+	RepairProperties(&m)
 	return m
 }
 
@@ -54,3 +56,32 @@ func headerSize(key string, value any) int {
 func Text(text string, limit int) string {
 	return strings.ToValidUTF8(strings.ReplaceAll(text[:min(len(text), limit)], "\x00", " "), "")
 }
+
+// RepairProperties strips "urn:uuid:", and empties any other property that a producer
+// would refuse. It returns how many it changed, and leaves headers and body alone.
+func RepairProperties(m *transport.Message) (changed int) {
+	for ; ; changed++ {
+		properties := *m
+		properties.Body, properties.Headers = nil, nil
+		var refused *transport.MessageError
+		if !errors.As(properties.Validate(), &refused) {
+			return changed
+		}
+		text := map[string]*string{
+			"Key": &m.Key, "Filter": &m.Filter, "ID": &m.ID, "CorrelationID": &m.CorrelationID,
+			"ContentType": &m.ContentType, "ContentEncoding": &m.ContentEncoding, "Type": &m.Type, "AppID": &m.AppID,
+		}[refused.Field]
+		switch {
+		case refused.Field == "Time":
+			m.Time = time.Time{}
+		case text == nil:
+			return changed
+		case strings.HasPrefix(*text, uuidPrefix):
+			*text = (*text)[len(uuidPrefix):]
+		default:
+			*text = ""
+		}
+	}
+}
+
+const uuidPrefix = "urn:uuid:"
