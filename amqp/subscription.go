@@ -35,6 +35,7 @@ type subscription struct {
 	end     context.CancelCauseFunc
 	arrived wake.Signal
 	taken   wake.Signal
+	next    uint64 // the offset after the last arrival; only runConsumers uses it
 
 	mu       sync.Mutex
 	queue    []transport.Message
@@ -49,6 +50,7 @@ type consumer struct {
 	window     int
 	received   int
 	acked      int
+	outgrown   bool // a larger window is on its way, whatever the caller does
 }
 
 // consume starts a consumer with config.Prefetch as its window.
@@ -92,6 +94,9 @@ func (t *Transport) Subscribe(ctx context.Context, config transport.Subscription
 		arrived:   wake.NewSignal(),
 		taken:     wake.NewSignal(),
 	}
+	if config.From.Kind == transport.AtOffset {
+		s.next = config.From.Offset
+	}
 	var err error
 	s.lease, err = t.toReplica(ctx, config.Owner, func(c *conn) error {
 		return s.start(ctx, c, config.From, min(initialPrefetch, s.maxWindow))
@@ -128,7 +133,7 @@ func (s *subscription) runConsumers() error {
 	for {
 		ch := s.consumer.channel // only this goroutine replaces it
 		stop := context.AfterFunc(s.life, ch.release)
-		next, window, err := s.receive()
+		window, err := s.receive()
 		stop()
 		ch.release()
 		if err != nil {
@@ -137,39 +142,51 @@ func (s *subscription) runConsumers() error {
 		for range s.consumer.deliveries { // fetched again by the next consumer
 			continue
 		}
+		heldBack := s.held() > s.maxBytes/2
 		for s.held() > s.maxBytes/2 {
 			if err := s.taken.Wait(s.life); err != nil {
 				return err
 			}
 		}
-		if err := s.start(s.life, ch.conn, transport.Position{Kind: transport.AtOffset, Offset: next}, window); err != nil {
+		if err := s.start(s.life, ch.conn, transport.Position{Kind: transport.AtOffset, Offset: s.next}, window); err != nil {
 			return err
+		}
+		switch observer := s.config.Observer; {
+		case observer == nil:
+		case heldBack:
+			observer.Resumed()
+		default:
+			observer.Restarted(s.next)
 		}
 	}
 }
 
-// receive queues deliveries until another window is due, from the offset next.
-func (s *subscription) receive() (next uint64, window int, err error) {
+// receive queues deliveries until another window is due.
+func (s *subscription) receive() (window int, err error) {
 	typical := 0 // the size of the largest recent message
 	for d := range s.consumer.deliveries {
 		m := fromDelivery(s.config.Stream, &d)
+		if m.Offset > s.next && s.config.Observer != nil {
+			s.config.Observer.Gap(transport.Gap{From: s.next, To: m.Offset})
+		}
+		s.next = m.Offset + 1
 		size := memorySize(&m)
 		typical = max(size, typical-typical/16)
+		fitting := min(max(s.maxBytes/2/typical, 1), s.maxWindow)
 		s.mu.Lock()
 		s.queue = append(s.queue, m)
 		s.bytes += size
-		s.consumer.received++
-		full, c := s.bytes >= s.maxBytes, s.consumer
+		c := &s.consumer
+		c.received++
+		c.outgrown = c.received >= c.window && fitting >= min(4*c.window, s.maxWindow) && fitting > c.window
+		replace := c.outgrown || s.bytes >= s.maxBytes && (fitting < c.window || c.received-c.acked > c.window)
 		s.mu.Unlock()
 		s.arrived.Notify()
-
-		fitting := min(max(s.maxBytes/2/typical, 1), s.maxWindow)
-		tooSmall := c.received >= c.window && fitting >= min(4*c.window, s.maxWindow) && fitting > c.window
-		if tooSmall || full && (fitting < c.window || c.received-c.acked > c.window) {
-			return m.Offset + 1, fitting, nil
+		if replace {
+			return fitting, nil
 		}
 	}
-	return 0, 0, s.consumer.channel.ended()
+	return 0, s.consumer.channel.ended()
 }
 
 func (s *subscription) held() int {
@@ -220,6 +237,9 @@ func (s *subscription) acknowledge(always bool) (owed bool) {
 	}
 	s.mu.Unlock()
 	if due {
+		if c.received-c.acked >= c.window && !c.outgrown && s.config.Observer != nil {
+			s.config.Observer.Resumed()
+		}
 		// A failure also ends the deliveries.
 		_ = c.channel.write(func() error { return c.channel.Ack(uint64(taken), true) })
 	}

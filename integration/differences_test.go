@@ -142,16 +142,24 @@ func TestDifferenceEmptyStream(t *testing.T) {
 	})
 }
 
-func TestDifferenceStreamThatStartsWithATrackingEntry(t *testing.T) {
+func TestDifferenceRetentionEndsAtATrackingEntry(t *testing.T) {
 	onBoth(t, func(t *testing.T, p protocol) {
-		stream, client := newStream(t, streams.StreamConfig{}), connect(t, p)
-		officialStore(t, stream, 0)
-		publish(t, client, stream, numbered(1, 3)...)
-		config := streams.ReaderConfig{From: streams.Offset(0), Until: streams.End()}
+		const segment = 50_000
+		stream, client := newStream(t, streams.StreamConfig{MaxBytes: 3 * segment / 2, SegmentBytes: segment}), connect(t, p)
+		full := streams.Message{Body: make([]byte, segment)}
+		publish(t, client, stream, full)
+		officialStore(t, stream, 100) // opens the second segment
+		publish(t, client, stream, full)
+		publish(t, client, stream, numbered(1, 1)...)
+		eventually(t, "the first segment is removed", func() bool {
+			extents, err := client.Extents(bounded(t), stream)
+			return err == nil && extents[0].First > 0
+		})
+		config := streams.ReaderConfig{From: streams.Offset(1), Until: streams.End()}
 		_, err := tryRead(bounded(t), client, stream, config)
 		assert.ErrorIs(t, err, pick(p, nil, streams.ErrExpired))
 		config.SkipExpired = true
-		assert.Equal(t, numbers(1, 3), bodies(read(t, client, stream, config)))
+		assert.Len(t, read(t, client, stream, config), 2)
 	})
 }
 

@@ -21,6 +21,7 @@ type backlog struct {
 	maxChunks int
 	maxBytes  int
 	arrived   wake.Signal
+	gaps      *gapFinder // nil without an observer
 
 	mu         sync.Mutex
 	chunks     []heldChunk
@@ -61,7 +62,17 @@ func (b *backlog) receive(frames *wire.Reader) error {
 		b.fail(fmt.Errorf("%w: %w", transport.ErrUnreadable, err))
 		return nil
 	}
+	if b.gaps != nil {
+		b.gaps.pass(chunk)
+	}
 	b.mu.Lock()
+	defer b.arrived.Notify()
+	defer b.mu.Unlock()
+	b.credit--
+	b.end, b.started = chunk.End()+uint64(chunk.Tracking), true
+	if b.gaps != nil && chunk.Count == 0 {
+		return nil
+	}
 	if b.head > len(b.chunks)/2 {
 		b.chunks, b.head = b.chunks[:copy(b.chunks, b.chunks[b.head:])], 0
 		clear(b.chunks[len(b.chunks):cap(b.chunks)])
@@ -69,10 +80,6 @@ func (b *backlog) receive(frames *wire.Reader) error {
 	b.chunks = append(b.chunks, heldChunk{chunk, buffer})
 	b.bytes += len(buffer)
 	b.records += uint64(chunk.Count)
-	b.credit--
-	b.end, b.started = chunk.End(), true
-	b.mu.Unlock()
-	b.arrived.Notify()
 	return nil
 }
 
@@ -142,6 +149,8 @@ type demand struct {
 	// refetch asks, once, for a new subscription at the offset from.
 	refetch bool
 	from    uint64
+	// starved is set if the broker had no credit left before this demand.
+	starved bool
 	// err is set once everything before it has been taken.
 	err error
 }
@@ -150,7 +159,7 @@ type demand struct {
 func (b *backlog) nextDemand() demand {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	d := demand{records: b.records}
+	d := demand{records: b.records, starved: b.credit <= 0}
 	held := len(b.chunks) - b.head
 	switch {
 	case b.err != nil:

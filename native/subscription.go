@@ -47,7 +47,7 @@ func (t *Transport) Subscribe(ctx context.Context, config transport.Subscription
 	if err != nil {
 		return nil, err
 	}
-	s, err := l.Conn.subscribe(ctx, config, false)
+	s, err := l.Conn.subscribe(ctx, config, config.Observer != nil && len(config.Filters) == 0)
 	if err != nil {
 		l.Release()
 		return nil, err
@@ -71,6 +71,7 @@ func (c *conn) subscribe(ctx context.Context, config transport.SubscriptionConfi
 		maxChunks: min(cmp.Or(config.Prefetch, defaultPrefetch), maxPrefetch),
 		maxBytes:  cmp.Or(config.BufferBytes, transport.DefaultBufferBytes),
 		arrived:   wake.NewSignal(),
+		gaps:      newGapFinder(config),
 	}
 	var err error
 	if s.id, err = c.attach(&c.readers, s); err != nil {
@@ -118,11 +119,14 @@ func (s *subscription) Next(ctx context.Context, d *transport.Delivery) error {
 	}
 	clear(s.spent)
 	s.spent = s.spent[:0]
-	for s.broken == nil {
+	for waited := false; s.broken == nil; {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 		demand := s.backlog.nextDemand()
+		if resumes := demand.refetch || demand.credit > 0 && demand.starved && !waited; resumes && s.config.Observer != nil {
+			s.config.Observer.Resumed()
+		}
 		s.sendDemand(demand)
 		ready := s.decoder.records.Left() + demand.records
 		switch {
@@ -134,6 +138,7 @@ func (s *subscription) Next(ctx context.Context, d *transport.Delivery) error {
 		case demand.err != nil:
 			s.broken = demand.err
 		default:
+			waited = true
 			if err := s.backlog.arrived.Wait(ctx); err != nil {
 				return err
 			}

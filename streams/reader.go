@@ -288,6 +288,9 @@ func (r *Reader) shutDown(ctx context.Context, handlerTime time.Duration) error 
 	r.endGrace()
 
 	fenced := errors.Is(context.Cause(r.life), ErrFenced)
+	if late == nil && !fenced {
+		r.passFiltered(ctx)
+	}
 	failures := make([]error, len(r.dispatchers))
 	_ = wake.ForEach(ctx, len(r.dispatchers), func(ctx context.Context, i int) error {
 		failures[i] = r.dispatchers[i].Close(ctx, !fenced)
@@ -299,4 +302,12 @@ func (r *Reader) shutDown(ctx context.Context, handlerTime time.Duration) error 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return errors.Join(append(failures, late, r.handOverErr)...)
+}
+
+func (r *Reader) passFiltered(ctx context.Context) {
+	partitions := make([]*partition.Partition, len(r.dispatchers))
+	for i, d := range r.dispatchers {
+		partitions[i] = d.Partition
+	}
+	partition.PassFiltered(ctx, partitions...)
 }

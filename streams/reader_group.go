@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/runnel/runnel/internal/group"
+	"github.com/runnel/runnel/internal/partition"
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/transport"
@@ -102,6 +103,9 @@ func (r *Reader) handOver(d *dispatcher, lost func() bool) {
 	d.Disconnect()
 	ctx, cancel := context.WithTimeout(r.grace, r.client.closeTimeout)
 	defer cancel()
+	if !lost() {
+		partition.PassFiltered(ctx, d.Partition)
+	}
 	err := retry.Call(ctx, func() error {
 		if lost() {
 			return nil

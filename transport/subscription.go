@@ -24,7 +24,42 @@ type SubscriptionConfig struct {
 	// the last of them. The empty owner is the transport itself, whose
 	// connections stay open. A link that is not read never holds up another.
 	Owner string
+	// Observer may be nil, and a backend may ignore it. A reader then judges each
+	// gap only when it gets there, and takes more of them for a loss.
+	Observer LinkObserver
 }
+
+// LinkObserver hears what happens to a link while its caller is busy. Its methods
+// do not block. Once one has been called, the link's Oldest may be called at the
+// same time as its Next.
+type LinkObserver interface {
+	// Gap is called when a message arrives that does not follow the one before,
+	// and before Next can return it.
+	Gap(Gap)
+	// Resumed is called before the link asks for more, if it had run out of credit
+	// or room while its caller was not reading.
+	Resumed()
+	// Restarted is called when the link has subscribed again by itself, from an
+	// offset, and before anything arrives from there.
+	Restarted(from uint64)
+}
+
+// Gap is the offsets from From up to To, where a link got no message. Before the
+// first message, From is the start if that is an offset, and otherwise 0.
+type Gap struct {
+	From, To uint64
+	Cause    GapCause
+}
+
+// GapCause is what a link knows of a gap.
+type GapCause uint8
+
+// The causes of a gap.
+const (
+	GapUnknown GapCause = iota // tracking entries, the filter or retention
+	GapSkipped                 // nothing but tracking entries and filtered chunks
+	GapJumped                  // the broker did not read all of it
+)
 
 // DefaultBufferBytes is the read-ahead of a subscription that sets none.
 const DefaultBufferBytes = 24 << 20

@@ -6,7 +6,6 @@ package cursor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sort"
 	"sync"
 	"sync/atomic"
@@ -55,13 +54,11 @@ type Cursor struct {
 	since time.Time
 	// firstLink is where to subscribe if there is no earlier place to return to.
 	firstLink *transport.Position
-	// loose is set while the link's start was not an offset, so that a gap before
-	// its first message means nothing.
-	loose bool
 	// target is an end of the stream that the broker's filter must let through.
 	target transport.End
 
 	delivery transport.Delivery
+	held     []transport.Message // of the delivery, and not yet returned
 	prefetch prefetchBackoff
 	broken   error // why the link is gone, until it is restored
 	failure  error // final
@@ -70,10 +67,10 @@ type Cursor struct {
 	waitsAt atomic.Uint64
 	check   wake.Signal
 
-	mu      sync.Mutex // is taken last: only a link's Close is called under it
-	link    transport.Subscription
-	seenEnd *transport.End // by Watch, for the next link's target
-	closed  bool
+	mu       sync.Mutex // is taken last: only a link is used under it
+	link     *link
+	replaced *replacement // until the next link is open
+	closed   bool
 }
 
 // New returns a cursor that needs Place before it is used.
@@ -83,7 +80,6 @@ func New(config Config) *Cursor { return &Cursor{config: config, check: wake.New
 // Config.From. It returns the start.
 func (c *Cursor) Place(ctx context.Context, stored *offsets.Checkpoint) (start offsets.Checkpoint, err error) {
 	c.Disconnect()
-	c.takeSeenEnd()
 	c.broken, c.failure, c.target, c.firstLink = nil, nil, transport.End{}, nil
 	locate := locator{transport: c.config.Transport, stream: c.config.Link.Stream, selects: c.config.Selects}
 	if stored != nil {
@@ -114,9 +110,10 @@ func (c *Cursor) Last() scan.Mark { return c.last }
 // AtStop reports whether nothing is left to fetch.
 func (c *Cursor) AtStop() bool { return c.next >= c.stop }
 
-// Fetch returns the next messages, or ErrAtStop. If quiet is positive, it returns
-// none once a live link has been quiet for that long. With reuse it may overwrite
-// the messages that it returned last.
+// Fetch returns the next messages, or ErrAtStop. It returns none when it has moved
+// over offsets that retention removed and, if quiet is positive, once a live link
+// has been quiet for that long. With reuse it may overwrite the messages that it
+// returned last.
 func (c *Cursor) Fetch(ctx context.Context, reuse bool, quiet time.Duration) ([]transport.Message, error) {
 	defer c.waitsAt.Store(0) // the caller's time is not the link's
 	for c.failure == nil {
@@ -128,14 +125,14 @@ func (c *Cursor) Fetch(ctx context.Context, reuse bool, quiet time.Duration) ([]
 			messages []transport.Message
 			err      error
 		)
-		link := c.currentLink()
+		link, before := c.currentLink(), c.next
 		if link == nil {
 			err = c.reconnect(ctx)
 		} else {
 			messages, err = c.receive(ctx, link, reuse, quiet)
 		}
 		switch {
-		case len(messages) > 0:
+		case len(messages) > 0, c.next != before:
 			return messages, nil
 		case err == nil:
 		case ctx.Err() != nil:
@@ -150,7 +147,46 @@ func (c *Cursor) Fetch(ctx context.Context, reuse bool, quiet time.Duration) ([]
 	return nil, c.failure
 }
 
-func (c *Cursor) receive(ctx context.Context, link transport.Subscription, reuse bool, quiet time.Duration) ([]transport.Message, error) {
+// receive returns the messages up to a gap that retention has passed, or else moves
+// over that gap alone, so that a checkpoint can leave it behind.
+func (c *Cursor) receive(ctx context.Context, link *link, reuse bool, quiet time.Duration) ([]transport.Message, error) {
+	if len(c.held) == 0 {
+		if err := c.refill(ctx, link, reuse, quiet); err != nil || len(c.held) == 0 {
+			return nil, err
+		}
+	}
+	count, gap, err := c.unbroken(ctx, link, c.held)
+	if count == 0 {
+		if err == nil {
+			err = c.crossExpired(ctx, link, gap)
+		}
+		if err == nil {
+			c.next, c.since = min(c.held[0].Offset, c.stop), time.Time{}
+			if c.next > c.last.Next {
+				c.last = scan.Mark{Next: c.next}
+			}
+		}
+		return nil, err
+	}
+	messages := c.held[:count:count]
+	c.held = c.held[count:]
+	c.next, c.since = messages[count-1].Offset+1, time.Time{}
+	if c.next > c.stop {
+		messages, c.next = messages[:indexOf(messages, c.stop)], c.stop
+	}
+	if len(messages) > 0 {
+		c.last = scan.After(&messages[len(messages)-1])
+	}
+	c.config.Reconnector.Reset()
+	recovered := c.prefetch.advance(c.next)
+	if recovered || link.widened && c.next >= c.target.Next {
+		c.subscribeAsUsual(ctx, link)
+	}
+	return messages, nil
+}
+
+// refill waits for a delivery, and holds what lies at the cursor or after it.
+func (c *Cursor) refill(ctx context.Context, link *link, reuse bool, quiet time.Duration) error {
 	waiting := ctx
 	if quiet > 0 {
 		var cancel context.CancelFunc
@@ -166,70 +202,16 @@ func (c *Cursor) receive(ctx context.Context, link transport.Subscription, reuse
 		if waiting.Err() != nil {
 			err = errQuiet
 		}
-		return nil, err
+		return err
 	}
 	c.waitsAt.Store(0)
-	messages := c.delivery.Messages
-	if messages[0].Offset < c.next {
-		messages = messages[indexOf(messages, c.next):]
+	c.held = c.delivery.Messages
+	if c.held[0].Offset < c.next {
+		c.held = c.held[indexOf(c.held, c.next):]
 	}
-	if len(messages) == 0 {
-		return nil, nil
-	}
-	messages, err := c.checkGaps(ctx, link, messages)
-	if len(messages) == 0 {
-		return nil, err
-	}
-	before := c.next
-	c.next, c.loose, c.since = messages[len(messages)-1].Offset+1, false, time.Time{}
-	if c.next > c.stop {
-		messages, c.next = messages[:indexOf(messages, c.stop)], c.stop
-	}
-	if len(messages) > 0 {
-		c.last = scan.After(&messages[len(messages)-1])
-	}
-	c.config.Reconnector.Reset()
-	recovered := c.prefetch.advance(c.next)
-	if passedTarget := before < c.target.Next && c.target.Next <= c.next; recovered || passedTarget {
-		c.Disconnect() // to subscribe in the usual way again
-	}
-	return messages, nil
+	return nil
 }
 
 func indexOf(messages []transport.Message, offset uint64) int {
 	return sort.Search(len(messages), func(i int) bool { return messages[i].Offset >= offset })
-}
-
-// checkGaps returns the messages before any loss. Most gaps are the broker's own
-// entries, or filtered chunks; one can be a loss only if retention has passed
-// its start. If the first is not, neither is any later one.
-func (c *Cursor) checkGaps(ctx context.Context, link transport.Subscription, messages []transport.Message) ([]transport.Message, error) {
-	expected := c.next
-	if c.loose {
-		expected = messages[0].Offset
-	}
-	if messages[len(messages)-1].Offset-expected == uint64(len(messages)-1) {
-		return messages, nil
-	}
-	whole := 0
-	for messages[whole].Offset == expected {
-		whole, expected = whole+1, expected+1
-	}
-	if expected >= c.stop {
-		return messages, nil
-	}
-	oldest, err := link.Oldest(ctx)
-	switch {
-	case err != nil:
-	case oldest <= expected:
-		return messages, nil
-	case c.config.SkipExpired:
-		c.config.Reconnector.Log.Warn("runnel: skipping offsets that retention removed", "from", expected, "oldest", oldest)
-		return messages, nil
-	default:
-		err = fmt.Errorf("%w: the reader is at offset %d, and the stream now starts at %d", ErrExpired, expected, oldest)
-	}
-	// The rest is fetched again, and then the gap comes first.
-	c.Disconnect()
-	return messages[:whole], err
 }

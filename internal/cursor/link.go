@@ -6,19 +6,48 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/runnel/runnel/internal/scan"
 	"github.com/runnel/runnel/transport"
 )
+
+// link is a subscription, and what the cursor knows of it.
+type link struct {
+	transport.Subscription
+	arrivals *arrivals
+	// widened is set if the filter lets more through, for the sake of the target.
+	widened bool
+	// relayed is set if the link took over at once from one that had kept up. That
+	// one saw no match before the target.
+	relayed bool
+}
+
+// opening describes how a link begins.
+type opening struct {
+	from transport.Position
+	// loose is set if the reader starts wherever the broker starts the link.
+	loose bool
+	// sureAt is a time at which the cursor had missed nothing, or zero.
+	sureAt  time.Time
+	relayed bool
+}
+
+// maxPause is how long a cursor may be without a link, and still have kept up.
+const maxPause = 2 * time.Second
 
 // Connect subscribes, once. When it returns to an earlier place, it first checks
 // that the stream is still the same one. Fetch connects by itself, and retries.
 func (c *Cursor) Connect(ctx context.Context) error {
 	if from := c.firstLink; from != nil {
 		c.firstLink = nil
-		return c.subscribe(ctx, *from)
+		first := opening{from: *from, loose: from.Kind != transport.AtOffset}
+		if located := c.config.From.Kind != AtOffset; located {
+			first.sureAt = time.Now()
+		}
+		return c.subscribe(ctx, first)
 	}
-	recreated, err := scan.Recreated(ctx, c.config.Transport, c.config.Link.Stream, c.last)
+	seen, recreated, err := scan.Verify(ctx, c.config.Transport, c.config.Link.Stream, c.last)
 	if err != nil {
 		return err
 	}
@@ -26,7 +55,17 @@ func (c *Cursor) Connect(ctx context.Context) error {
 		return fmt.Errorf("%w: it no longer has the message that this reader passed at offset %d; "+
 			"set or delete the checkpoint to read the new stream", ErrRecreated, c.last.Next-1)
 	}
-	return c.subscribe(ctx, c.position())
+	next := opening{from: c.position()}
+	if r := c.replacement(); r != nil && c.filtered() {
+		c.target = r.end
+		if r.keptUp {
+			next.sureAt, next.relayed = r.at, true
+		}
+	}
+	if seen && c.last.Next <= c.next {
+		next.sureAt = time.Now()
+	}
+	return c.subscribe(ctx, next)
 }
 
 func (c *Cursor) firstPosition() transport.Position {
@@ -46,26 +85,50 @@ func (c *Cursor) position() transport.Position {
 	return transport.Position{Kind: transport.AtOffset, Offset: c.next}
 }
 
-func (c *Cursor) subscribe(ctx context.Context, from transport.Position) error {
+func (c *Cursor) subscribe(ctx context.Context, o opening) (err error) {
 	if c.AtStop() {
 		return nil
 	}
+	trustedFrom := c.next + 1 // the link's first gap may be from before it was opened
+	if !o.sureAt.IsZero() {
+		trustedFrom = 0
+	} else if c.filtered() {
+		trustedFrom, _, err = c.config.Transport.Resolve(ctx, c.config.Link.Stream, transport.Position{Kind: transport.AtFirst})
+		if err != nil {
+			return err
+		}
+	}
+	l := &link{arrivals: newArrivals(c.filtered(), o.loose, c.next, trustedFrom), widened: c.next < c.target.Next, relayed: o.relayed}
 	config := c.config.Link
-	config.From = from
+	config.From, config.Observer = o.from, l.arrivals
 	config.Filters, config.MatchUnfiltered = c.brokerFilter()
 	c.prefetch.apply(&config)
-	link, err := c.config.Transport.Subscribe(ctx, config)
-	if err != nil {
+	if l.Subscription, err = c.config.Transport.Subscribe(ctx, config); err != nil {
 		return err
+	}
+	if !o.sureAt.IsZero() && time.Since(o.sureAt) > maxPause {
+		l.relayed = false
+		l.arrivals.distrust()
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
-		link.Close()
+		l.Close()
 		return transport.ErrClosed
 	}
-	c.link, c.loose = link, from.Kind != transport.AtOffset
+	l.arrivals.observe(l)
+	c.link, c.replaced = l, nil
 	return nil
+}
+
+// subscribeAsUsual replaces a link that was opened in a special way. It does so at
+// once, or else there would be none for as long as the handler takes.
+func (c *Cursor) subscribeAsUsual(ctx context.Context, old *link) {
+	c.Disconnect()
+	if !c.AtStop() {
+		c.replaceLink(c.target, old.relayed)
+		_ = c.Connect(ctx) // Fetch tries again
+	}
 }
 
 func (c *Cursor) filtered() bool { return len(c.config.Link.Filters) > 0 }
@@ -85,7 +148,7 @@ func (c *Cursor) brokerFilter() (values []string, unfiltered bool) {
 	return append(slices.Clone(link.Filters), c.target.Last.Filter), true
 }
 
-func (c *Cursor) currentLink() transport.Subscription {
+func (c *Cursor) currentLink() *link {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.link
@@ -93,9 +156,10 @@ func (c *Cursor) currentLink() transport.Subscription {
 
 // Disconnect closes the link and frees its buffers. The next Fetch opens another.
 func (c *Cursor) Disconnect() {
-	c.delivery = transport.Delivery{}
+	c.delivery, c.held = transport.Delivery{}, nil
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.replaced = nil
 	c.closeLink()
 }
 
@@ -110,6 +174,7 @@ func (c *Cursor) Close() {
 // closeLink needs the lock held.
 func (c *Cursor) closeLink() {
 	if c.link != nil {
+		c.link.arrivals.stop()
 		c.link.Close()
 		c.link = nil
 	}
@@ -139,10 +204,7 @@ func (c *Cursor) linkFailed(err error) {
 }
 
 func (c *Cursor) reconnect(ctx context.Context) error {
-	end := c.takeSeenEnd()
-	if end != nil && c.filtered() {
-		c.target = *end
-	}
+	c.held = nil
 	if c.broken == nil {
 		return c.Connect(ctx)
 	}

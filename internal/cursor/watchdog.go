@@ -2,6 +2,7 @@ package cursor
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/runnel/runnel/internal/wake"
@@ -47,10 +48,10 @@ func (c *Cursor) Watch(ctx context.Context) {
 		end, err := c.config.Transport.End(ctx, c.config.Link.Stream)
 		behind := err == nil && end.Next >= waitsAt
 		if behind {
-			behind = wake.Sleep(ctx, transitTime) == nil && stillWaits() && c.currentLink() != nil
+			behind = wake.Sleep(ctx, transitTime) == nil && stillWaits()
 		}
-		if behind {
-			c.resubscribe(end)
+		if link := c.currentLink(); behind && link != nil {
+			c.replaceLink(end, link.arrivals.trusts(waitsAt-1))
 			pause = 2 * min(pause, longestTransfer)
 		} else {
 			pause = max(min(2*pause, longest), pause)
@@ -69,17 +70,58 @@ func (c *Cursor) CheckNow(previous uint64) uint64 {
 	return at
 }
 
-func (c *Cursor) resubscribe(end transport.End) {
+// SeekEnd does Watch's check at once, for a filtered cursor that is about to stop.
+// It returns an offset that Fetch will reach without waiting for a match, or 0.
+func (c *Cursor) SeekEnd(ctx context.Context) uint64 {
+	link, t, stream := c.currentLink(), c.config.Transport, c.config.Link.Stream
+	if r := c.replacement(); r != nil && c.filtered() {
+		return r.end.Next
+	}
+	switch {
+	case link == nil, !c.filtered():
+		return 0
+	case link.widened:
+		return c.target.Next
+	}
+	end, err := t.End(ctx, stream)
+	if err != nil || end.Next <= c.next {
+		return 0
+	}
+	first, _, err := t.Resolve(ctx, stream, transport.Position{Kind: transport.AtFirst})
+	if err != nil {
+		return 0
+	}
+	// What the link has on its way may be gone from the stream.
+	overtaken := first > c.next
+	if overtaken && len(c.held) == 0 {
+		err = c.refill(ctx, link, false, transitTime)
+	}
+	switch {
+	case len(c.held) > 0:
+		return c.next + 1
+	case overtaken && !errors.Is(err, errQuiet):
+		return 0
+	}
+	c.replaceLink(end, overtaken && link.arrivals.trusts(c.next))
+	return end.Next
+}
+
+// replacement is a link that the cursor closed by choice, to read up to an end.
+type replacement struct {
+	end    transport.End
+	at     time.Time
+	keptUp bool
+}
+
+func (c *Cursor) replaceLink(end transport.End, keptUp bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.closeLink()
-	c.seenEnd = &end
+	c.replaced = &replacement{end: end, at: time.Now(), keptUp: keptUp}
 }
 
-func (c *Cursor) takeSeenEnd() *transport.End {
+func (c *Cursor) replacement() *replacement {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	end := c.seenEnd
-	c.seenEnd = nil
-	return end
+	return c.replaced
 }

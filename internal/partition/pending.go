@@ -7,6 +7,7 @@ import (
 
 	"github.com/runnel/runnel/internal/cursor"
 	"github.com/runnel/runnel/internal/scan"
+	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -15,6 +16,8 @@ const (
 	idleStep = 250 * time.Millisecond
 	// reportInterval keeps OnHandled current when a run of messages is slow.
 	reportInterval = 100 * time.Millisecond
+	// passTime bounds how long a filter delays a close or a hand-over.
+	passTime = 3 * time.Second
 )
 
 // Pending returns the messages that are fetched and not yet handled.
@@ -57,6 +60,34 @@ func (p *Partition) AwaitBatch(ctx context.Context, maxMessages, maxBytes int, m
 		batch[i] = &pending[i]
 	}
 	return batch, ctx.Err()
+}
+
+// PassFiltered moves partitions that have stopped past what the broker's filter
+// skipped, so that retention does not overtake their checkpoints for nothing. It
+// takes at most half the time that ctx has left.
+func PassFiltered(ctx context.Context, partitions ...*Partition) {
+	limit := passTime
+	if deadline, ok := ctx.Deadline(); ok {
+		limit = min(limit, time.Until(deadline)/2)
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	_ = wake.ForEach(ctx, len(partitions), func(ctx context.Context, i int) error {
+		partitions[i].passFiltered(ctx)
+		return nil
+	})
+}
+
+// passFiltered gives up at a match or an error, which the next run meets again.
+func (p *Partition) passFiltered(ctx context.Context) {
+	if !p.savesItself() || !p.progress.State().Active || len(p.Pending()) > 0 {
+		return
+	}
+	for end := p.cursor.SeekEnd(ctx); p.cursor.Next() < end && len(p.Pending()) == 0; {
+		if err := p.fill(ctx, false); err != nil {
+			return
+		}
+	}
 }
 
 // fill fetches once, which may add nothing to what is pending.

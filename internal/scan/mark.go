@@ -72,35 +72,42 @@ const (
 // it has another message there, or ends before it. A mark that retention has
 // passed proves nothing.
 func Recreated(ctx context.Context, t transport.Transport, stream string, mark Mark) (bool, error) {
+	_, recreated, err := Verify(ctx, t, stream, mark)
+	return recreated, err
+}
+
+// Verify is Recreated, and also reports whether it saw a message at the mark.
+func Verify(ctx context.Context, t transport.Transport, stream string, mark Mark) (seen, recreated bool, err error) {
 	if mark.Fingerprint == 0 || mark.Next == 0 {
-		return false, nil
+		return false, false, nil
 	}
 	for began, wait, lastTry := time.Now(), markWait, false; ; wait += wait / 2 {
 		found, err := markAt(ctx, t, stream, mark.Next-1, wait)
 		if err != nil {
-			return false, err
+			return false, false, err
 		}
 		if found.Next != 0 {
-			return found.Next == mark.Next && found != mark && min(found.Fingerprint, mark.Fingerprint) != AnyMessage, nil
+			seen = found.Next == mark.Next
+			return seen, seen && found != mark && min(found.Fingerprint, mark.Fingerprint) != AnyMessage, nil
 		}
 		if lastTry {
-			return true, nil
+			return false, true, nil
 		}
 		settled := time.Since(began) >= countRefresh
 		end, err := t.End(ctx, stream)
 		switch {
 		case err != nil:
-			return false, err
+			return false, false, err
 		case end.Next >= mark.Next:
 		case end.Exact:
 			// Retention can leave a stream with nothing but the broker's own entries.
 			oldest, _, err := t.Resolve(ctx, stream, transport.Position{Kind: transport.AtFirst})
-			return err == nil && oldest < mark.Next, err
+			return false, err == nil && oldest < mark.Next, err
 		case settled && end.Next == 0 && end.Held > 0:
-			return false, nil // it may be just such a stream
+			return false, false, nil // it may be just such a stream
 		case settled:
 			if err := checkLeader(ctx, t, stream, end, mark); err != nil {
-				return false, err
+				return false, false, err
 			}
 			wait, lastTry = markWait, true // unless the message has come meanwhile
 		}

@@ -27,7 +27,8 @@ const (
 type subscription struct {
 	*session
 	stream    string
-	skipBelow uint64
+	next      uint64 // the start, and then the offset after the last arrival
+	observer  transport.LinkObserver
 	maxBytes  int
 	maxChunks int
 	decoder   amqp10.Decoder
@@ -43,7 +44,7 @@ type subscription struct {
 
 func newSubscription(s *session, name string, skipBelow uint64, bufferBytes, chunks int) *subscription {
 	return &subscription{
-		session: s, stream: name, skipBelow: skipBelow, maxBytes: min(bufferBytes, deliveryBytes), maxChunks: chunks,
+		session: s, stream: name, next: skipBelow, maxBytes: min(bufferBytes, deliveryBytes), maxChunks: chunks,
 		filled: wake.NewSignal(), emptied: wake.NewSignal(),
 	}
 }
@@ -76,7 +77,7 @@ func (t *Transport) Subscribe(ctx context.Context, config transport.Subscription
 		options.SetFilter(stream.NewConsumerFilter(config.Filters, config.MatchUnfiltered, func(*amqp.Message) bool { return true }))
 	}
 	link := newSubscription(s, config.Stream, skipBelow, bufferBytes, cmp.Or(config.Prefetch, deliveryMessages))
-	link.prober = t
+	link.prober, link.observer = t, config.Observer
 	if err := link.consume(ctx, options); err != nil {
 		return nil, err
 	}
@@ -129,12 +130,19 @@ func (l *subscription) watch(closed stream.ChannelClose) {
 // vendor's client goes on calling it after a close.
 func (l *subscription) handle(from stream.ConsumerContext, received *amqp.Message) {
 	m := transport.Message{Stream: l.stream, Offset: uint64(from.Consumer.GetOffset())}
-	if m.Offset < l.skipBelow {
+	if m.Offset < l.next {
 		return
 	}
+	if m.Offset > l.next && l.observer != nil {
+		l.observer.Gap(transport.Gap{From: l.next, To: m.Offset})
+	}
+	l.next = m.Offset + 1
 	convert(&l.decoder, received, &m)
 	for l.life.Err() == nil && !l.put(from, &m) {
 		_ = l.emptied.Wait(l.life) // the loop sees its error
+		if l.observer != nil {
+			l.observer.Resumed()
+		}
 	}
 }
 

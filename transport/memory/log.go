@@ -32,6 +32,8 @@ type chunkLog struct {
 	segments []segment
 	bytes    int64
 	next     uint64
+	// removed has, for each filter value, the offset after its last removed message.
+	removed map[string]uint64
 }
 
 func (l *chunkLog) append(messages []transport.Message) {
@@ -71,10 +73,22 @@ func (l *chunkLog) applyRetention(now time.Time) {
 		if !l.limits.exceeded(l.bytes, now.Sub(l.chunks[oldest.chunks-1].storedAt)) {
 			return
 		}
+		l.noteRemoved(l.chunks[:oldest.chunks])
 		clear(l.chunks[:oldest.chunks])
 		l.chunks = l.chunks[oldest.chunks:]
 		l.segments = l.segments[1:]
 		l.bytes -= oldest.bytes
+	}
+}
+
+func (l *chunkLog) noteRemoved(chunks []chunk) {
+	if l.removed == nil {
+		l.removed = map[string]uint64{}
+	}
+	for _, c := range chunks {
+		for i := range c.messages {
+			l.removed[c.messages[i].Filter] = c.messages[i].Offset + 1
+		}
 	}
 }
 

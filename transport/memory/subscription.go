@@ -20,7 +20,14 @@ func (t *Transport) Subscribe(ctx context.Context, config transport.Subscription
 	if err != nil {
 		return nil, err
 	}
-	return &subscription{link: l, next: start, filters: slices.Clone(config.Filters), matchUnfiltered: config.MatchUnfiltered}, nil
+	s := &subscription{link: l, next: start, filters: slices.Clone(config.Filters), matchUnfiltered: config.MatchUnfiltered, observer: config.Observer}
+	if config.From.Kind == transport.AtOffset {
+		s.gap.From = config.From.Offset
+	}
+	if start <= s.gap.From {
+		s.gap.Cause = transport.GapSkipped
+	}
+	return s, nil
 }
 
 type subscription struct {
@@ -28,6 +35,8 @@ type subscription struct {
 	next            uint64
 	filters         []string
 	matchUnfiltered bool
+	observer        transport.LinkObserver
+	gap             transport.Gap // since the last delivery
 	// bodies backs the last delivery. Reuse really overwrites it, so that a test
 	// notices a message that is kept for too long.
 	bodies []byte
@@ -64,9 +73,13 @@ func (s *subscription) awaitChunk(ctx context.Context) (stored []transport.Messa
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	err = s.waitUntil(ctx, func() bool {
+		if s.stream.log.oldest() > s.next {
+			s.noteOvertaken()
+		}
 		for _, c := range s.stream.log.from(s.next) {
 			s.next = c.end()
 			if len(s.filters) == 0 || slices.ContainsFunc(c.messages, s.matches) {
+				s.reportGap(c)
 				stored = c.messages
 				return true
 			}
@@ -74,6 +87,26 @@ func (s *subscription) awaitChunk(ctx context.Context) (stored []transport.Messa
 		return false
 	})
 	return stored, err
+}
+
+// noteOvertaken leaves the cause open if nothing that matches was removed, as a
+// broker's link, which reads ahead, would not know it either.
+func (s *subscription) noteOvertaken() {
+	for value, end := range s.stream.log.removed {
+		if end > s.next && (len(s.filters) == 0 || s.matches(transport.Message{Filter: value})) {
+			s.gap.Cause = transport.GapJumped
+		}
+	}
+	if s.gap.Cause == transport.GapSkipped {
+		s.gap.Cause = transport.GapUnknown
+	}
+}
+
+func (s *subscription) reportGap(next chunk) {
+	if s.gap.To = next.first(); s.gap.To > s.gap.From && s.observer != nil {
+		s.observer.Gap(s.gap)
+	}
+	s.gap = transport.Gap{From: max(s.gap.From, next.end()), Cause: transport.GapSkipped}
 }
 
 func (s *subscription) matches(m transport.Message) bool {

@@ -78,6 +78,28 @@ func (retentionTests) OvertakesACheckpoint(f *fixture) {
 	f.Empty(f.resume(stream))
 }
 
+func (retentionTests) OvertakesAStartOnAnEmptyStream(f *fixture) {
+	stream, config := f.shortStream(), streams.ReaderConfig{Name: named().Name}
+	f.NoError(f.reader(stream, config).Close())
+	f.overflow(stream, 10)
+	f.failsWith(streams.ErrExpired, stream, config)
+}
+
+func (retentionTests) SparesAFilteredReaderThatKeptUp(f *fixture) {
+	stream, config := f.shortStream(), only(named(), "red")
+	run := f.follow(f.reader(stream, config))
+	f.publish(stream, labelled(0, "red")...)
+	run.await(1)
+	f.overflow(stream, 10)
+	f.publish(stream, labelled(1, "red")...)
+	f.Equal(numbers(0, 2), run.await(2))
+
+	f.overflow(stream, f.extent(stream).Next)
+	run.stop()
+	f.publish(stream, labelled(2, "red")...)
+	f.Equal(numbers(2, 3), bodies(f.read(stream, whole(config))))
+}
+
 // failsWith checks that a reader fails, at opening or after, and delivers nothing.
 func (f *fixture) failsWith(want error, stream string, config streams.ReaderConfig) {
 	f.t.Helper()

@@ -24,7 +24,10 @@ type Chunk struct {
 	// First is the offset of the first message, and Count how many there are.
 	First uint64
 	Count uint32
-	data  []byte
+	// Tracking is how many offsets the chunk takes if it holds the broker's own
+	// entries instead of messages.
+	Tracking uint32
+	data     []byte
 }
 
 // End returns the offset after the chunk.
@@ -43,6 +46,8 @@ func ParseChunk(content []byte) (Chunk, error) {
 	}
 	if holdsMessages := content[1] == 0; holdsMessages {
 		chunk.Count, chunk.data = binary.BigEndian.Uint32(content[4:]), data[:size]
+	} else {
+		chunk.Tracking = binary.BigEndian.Uint32(content[4:])
 	}
 	return chunk, nil
 }

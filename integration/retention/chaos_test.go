@@ -1,0 +1,7 @@
+//go:build chaos
+
+package retention_test
+
+import "testing"
+
+func TestChaosModel(t *testing.T) { modelTrial(t, 101, 200) }
