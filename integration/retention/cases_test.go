@@ -112,6 +112,19 @@ func TestAFilteredReaderOutlivesABurst(t *testing.T) {
 	}
 }
 
+// Each check of a quiet link replaces it, here while retention keeps passing it.
+func TestAFilteredReaderOutlivesChecksDuringABurst(t *testing.T) {
+	on(t, allBackends, func(s *scene, u *user) {
+		r := u.start(named(streams.First(), rare))
+		require.NoError(s, r.deliver("before"))
+		for u.warnings.Load() < 2 && !r.hasEnded() {
+			s.publish("other", common, burstBytes)
+			time.Sleep(poll)
+		}
+		require.NoError(s, r.deliver("after"))
+	})
+}
+
 func TestAFilteredGroupOutlivesABurstAndAHandOver(t *testing.T) {
 	on(t, bothProtocols, func(s *scene, u *user) {
 		config := named(streams.Next(), rare)
@@ -173,6 +186,30 @@ func TestAReaderWithoutCreditFails(t *testing.T) {
 			})
 		})
 	}
+}
+
+// The burst is one write, so retention passes the entry almost as it arrives.
+func TestAnotherReadersCheckpointIsNoLoss(t *testing.T) {
+	on(t, bothProtocols, func(s *scene, u *user) {
+		for i := range 300 {
+			s.publish(fmt.Sprint(i), rare, 10)
+		}
+		r := u.start(streams.ReaderConfig{From: streams.First()})
+		require.NoError(s, r.reach("299"))
+		unblock := r.block("blocks")
+		other := s.user("native").start(named(streams.First()))
+		require.NoError(s, other.reach("blocks"))
+		other.stop()
+		burst := make([]streams.Message, 20)
+		for i := range burst {
+			burst[i].Body = make([]byte, burstBytes)
+		}
+		require.NoError(s, s.producer.Publish(s.ctx, burst...))
+		s.awaitStatistics(302)
+		unblock()
+		require.NoError(s, r.deliver("after"))
+		assert.Len(s, r.delivered(), 322)
+	})
 }
 
 func TestATrackingEntryIsJudgedAsOfItsArrival(t *testing.T) {

@@ -160,14 +160,15 @@ func (s *scene) burst(each ...func(id string)) (ids []string) {
 // awaitStatistics waits until running readers see what retention did to the files.
 func (s *scene) awaitStatistics(first uint64) {
 	s.Helper()
-	link, err := s.admin.Transport().Subscribe(s.ctx, transport.SubscriptionConfig{Stream: s.stream})
-	require.NoError(s, err)
-	defer link.Close()
-	_, err = link.Oldest(s.ctx) // only the first answer is from the files
-	require.NoError(s, err)
 	s.eventually("the statistics follow", func() bool {
-		oldest, err := link.Oldest(s.ctx)
-		require.NoError(s, err)
+		// The broker may drop a connection that reads a segment as it is removed.
+		link, err := s.admin.Transport().Subscribe(s.ctx, transport.SubscriptionConfig{Stream: s.stream})
+		if err != nil {
+			return false
+		}
+		defer link.Close()
+		_, _ = link.Oldest(s.ctx) // only the first answer is from the files
+		oldest, _ := link.Oldest(s.ctx)
 		return oldest >= first
 	})
 }

@@ -64,16 +64,26 @@ func TestEachStartAndStopHoldsThroughCuts(t *testing.T) {
 	}
 }
 
+// unobserved is a backend that reports no gaps.
+type unobserved struct{ transport.Transport }
+
+func (u unobserved) Subscribe(ctx context.Context, config transport.SubscriptionConfig) (transport.Subscription, error) {
+	config.Observer = nil
+	return u.Transport.Subscribe(ctx, config)
+}
+
 func TestALossToRetentionIsAnErrorUnlessSkipped(t *testing.T) {
-	for skip, want := range map[bool]error{false: ErrExpired, true: ErrAtStop} {
-		backend := streamtest.New(t)
-		require.NoError(t, backend.Delete(t.Context(), "s"))
-		require.NoError(t, backend.Declare(t.Context(), transport.Declaration{Name: "s", MaxBytes: 1, SegmentBytes: 1}))
-		streamtest.Append(t, backend, "s", streamtest.Texts("a", "b", "c")...)
-		c := open(t, Config{Transport: backend, From: Position{Kind: AtOffset}, Until: Position{Kind: AtEnd}, SkipExpired: skip})
-		got, err := drain(t, c, func() {})
-		assert.ErrorIs(t, err, want)
-		assert.Equal(t, skip, got == "c")
+	backend := streamtest.New(t)
+	require.NoError(t, backend.Delete(t.Context(), "s"))
+	require.NoError(t, backend.Declare(t.Context(), transport.Declaration{Name: "s", MaxBytes: 1, SegmentBytes: 1}))
+	streamtest.Append(t, backend, "s", streamtest.Texts("a", "b", "c")...)
+	for _, backend := range []transport.Transport{backend, unobserved{backend}} {
+		for skip, want := range map[bool]error{false: ErrExpired, true: ErrAtStop} {
+			c := open(t, Config{Transport: backend, From: Position{Kind: AtOffset}, Until: Position{Kind: AtEnd}, SkipExpired: skip})
+			got, err := drain(t, c, func() {})
+			assert.ErrorIs(t, err, want)
+			assert.Equal(t, skip, got == "c")
+		}
 	}
 }
 
@@ -115,4 +125,29 @@ func TestRereadingUpToAnUnreadableMessageDoesNotClearItsFailures(t *testing.T) {
 		b.advance(7)
 	}
 	assert.Equal(t, 3+retry.Rechecks, tries)
+}
+
+// unanswering is a backend whose links break when asked for the oldest offset.
+type unanswering struct{ transport.Transport }
+
+type unansweringLink struct{ transport.Subscription }
+
+func (u unanswering) Subscribe(ctx context.Context, config transport.SubscriptionConfig) (transport.Subscription, error) {
+	link, err := u.Transport.Subscribe(ctx, config)
+	return unansweringLink{link}, err
+}
+
+func (unansweringLink) Oldest(context.Context) (uint64, error) { return 0, transport.ErrUnavailable }
+
+func TestALinkThatKeptUpDeliversAlthoughItCannotAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		backend := streamtest.New(t)
+		require.NoError(t, backend.Delete(t.Context(), "s"))
+		require.NoError(t, backend.Declare(t.Context(), transport.Declaration{Name: "s", MaxBytes: 1, SegmentBytes: 1}))
+		c := open(t, Config{Transport: unanswering{backend}, Link: transport.SubscriptionConfig{Filters: []string{"a"}}})
+		streamtest.Append(t, backend, "s", transport.Message{Filter: "b"}, transport.Message{Filter: "a", Body: []byte("match")})
+		got, err := drain(t, c, func() {})
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.Equal(t, "match", got)
+	})
 }

@@ -27,6 +27,14 @@ func (c *Cursor) unbroken(ctx context.Context, link *link, messages []transport.
 		offset := messages[i].Offset
 		if offset != expected && expected < c.stop {
 			gap, err := link.arrivals.await(ctx, transport.Gap{From: expected, To: offset})
+			if gap.err != nil && gap.keptUp {
+				// The link broke before it could answer. Another would fetch its messages
+				// again, unless retention has removed them.
+				first, _, _ := c.config.Transport.Resolve(ctx, c.config.Link.Stream, transport.Position{Kind: transport.AtFirst})
+				if first > expected {
+					gap.oldest, err = first, nil
+				}
+			}
 			if err != nil || gap.oldest > expected {
 				return i, gap, err
 			}
