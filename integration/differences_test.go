@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -90,31 +89,6 @@ func TestDifferenceOffsetTracking(t *testing.T) {
 		tracked, err := env.QueryOffset(worker, stream)
 		require.NoError(t, err)
 		assert.EqualValues(t, pick(p, 9, 3), tracked)
-	})
-}
-
-func TestDifferenceSpreadOfAGroup(t *testing.T) {
-	onBoth(t, func(t *testing.T, p protocol) {
-		super := newStream(t, streams.StreamConfig{Partitions: 2})
-		publish(t, connect(t, p), super, keyed()...)
-		join := func() (held *atomic.Int64, stop func()) {
-			held = new(atomic.Int64)
-			_, stop = follow(t, newReader(t, connect(t, p), super, streams.ReaderConfig{
-				Name: worker, SingleActive: true,
-				OnActive: func(_ string, active bool) { held.Add(map[bool]int64{true: 1, false: -1}[active]) },
-			}))
-			return held, stop
-		}
-		first, stopFirst := join()
-		eventually(t, "the first member has both partitions", func() bool { return first.Load() == 2 })
-		second, _ := join()
-		if p == native {
-			eventually(t, "each has one", func() bool { return first.Load() == 1 && second.Load() == 1 })
-		} else {
-			assert.Never(t, func() bool { return second.Load() > 0 }, 2*time.Second, 10*time.Millisecond)
-		}
-		stopFirst()
-		eventually(t, "the second member has both partitions", func() bool { return second.Load() == 2 })
 	})
 }
 

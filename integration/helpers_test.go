@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel/runnel/integration/testbroker"
+	"github.com/runnel/runnel/internal/group"
 	"github.com/runnel/runnel/internal/sidename"
 	"github.com/runnel/runnel/streams"
 )
@@ -61,7 +62,7 @@ func newName(t testing.TB) string {
 		if err := client.Delete(ctx, name); !errors.Is(err, streams.ErrStreamNotFound) {
 			assert.NoError(t, err)
 		}
-		queues := []string{name, name + ".parked", sidename.For("group", name, worker)}
+		queues := []string{name, name + ".parked", group.Stream(name, worker), group.RosterStream(name, worker)}
 		for _, partition := range partitions {
 			for _, kind := range []string{"checkpoint", "sequence", "producer-lock", "reader-lock"} {
 				queues = append(queues, sidename.For(kind, partition, worker))

@@ -14,9 +14,16 @@ import (
 
 const (
 	// successorTimeout is how long a member that stepped down waits for a sign of the
-	// next one.
+	// next one. It adds busyFactor times what its own marker took, since a needless
+	// election makes a busy broker busier.
 	successorTimeout = 3 * time.Second
-	markerTimeout    = time.Second // short, as the hand-over waits for the write
+	busyFactor       = 4
+	markerTimeout    = 5 * time.Second // the hand-over waits for the write
+	// maxForced is how many forced elections in a row must end without a marker before
+	// the successor is taken to be another library's. briefTerm tells a term that
+	// lasted only until the member that forced the election was back.
+	maxForced = 2
+	briefTerm = 3 * time.Second
 	// maxUpdates is ample: the broker waits for an answer before it asks again.
 	maxUpdates = 64
 )
@@ -30,6 +37,9 @@ var errNoSuccessor = fmt.Errorf("%w: no member took the partition over", transpo
 // elect that same member again without telling it, and nobody reads the
 // partition. So members write a marker at each change, and one that finds its
 // own marker still there breaks its link. Joining again forces an election.
+//
+// Other libraries write no markers. A forced election can make the next member step
+// down for one of theirs, and force another, so the marker also counts those.
 type member struct {
 	transport *Transport
 	config    transport.MemberConfig
@@ -89,6 +99,9 @@ func (t *Transport) join(ctx context.Context, l lease, config transport.MemberCo
 	return m, nil
 }
 
+// ActivePlace implements [transport.Spreader], with the broker's rule.
+func (t *Transport) ActivePlace(partition, members int) int { return partition % members }
+
 // offer queues an update without blocking, if there is room.
 func (m *member) offer(u update) bool {
 	m.mu.Lock()
@@ -109,8 +122,10 @@ func (c *conn) acknowledge(u update) {
 func (m *member) serve() {
 	c := m.lease.Conn
 	var (
-		marker uint64
-		check  <-chan time.Time
+		marker  uint64
+		check   <-chan time.Time
+		forced  uint64 // elections in a row that led to the last term
+		elected time.Time
 	)
 	for m.life.Err() == nil {
 		select {
@@ -119,18 +134,24 @@ func (m *member) serve() {
 			if u.active {
 				c.acknowledge(u)
 				m.activate()
-				m.writeMarker()
+				forced, elected = m.forcedElections(), time.Now()
+				m.writeMarker(freshMarker())
 				continue
+			}
+			if time.Since(elected) > briefTerm {
+				forced = 0
 			}
 			// The broker activates nobody else until it has the answer.
 			m.stepDown()
-			marker = m.writeMarker()
-			if marker != 0 {
-				check = time.After(successorTimeout)
+			began := time.Now()
+			marker = m.writeMarker(freshMarker())
+			if marker != 0 && forced < maxForced {
+				check = time.After(successorTimeout + busyFactor*time.Since(began))
 			}
 			c.acknowledge(u)
 		case <-check:
 			if !m.hasSuccessor(marker) {
+				m.writeMarker(forcedMarker + forced + 1)
 				m.fail(errNoSuccessor)
 			}
 		case <-m.life.Done():
@@ -172,30 +193,55 @@ func (m *member) stepDown() {
 	}
 }
 
-// writeMarker stores a fresh value in config.Witness, as a tracked offset too high
-// for retention to erase. It returns 0 where members never step down.
-func (m *member) writeMarker() uint64 {
-	if m.config.Witness == "" || m.config.SuperStream == "" {
+// A marker is a tracked offset in config.Witness, too high for retention to erase.
+const (
+	markerFailed = 1       // stands for one that could not be stored
+	forcedMarker = 1 << 61 // plus the number of forced elections in a row
+)
+
+func freshMarker() uint64 { return 1<<62 | rand.Uint64()>>2 }
+
+// keepsMarkers is false where members never step down.
+func (m *member) keepsMarkers() bool { return m.config.Witness != "" && m.config.SuperStream != "" }
+
+// writeMarker returns what it stored, or 0 if the group keeps no markers.
+func (m *member) writeMarker(marker uint64) uint64 {
+	if !m.keepsMarkers() {
 		return 0
 	}
 	ctx, cancel := context.WithTimeout(m.life, markerTimeout)
 	defer cancel()
-	marker := 1<<62 | rand.Uint64()>>2
 	if m.transport.StoreOffset(ctx, m.config.Witness, m.config.Stream, marker) != nil {
 		return markerFailed
 	}
 	return marker
 }
 
-// markerFailed stands for a marker that could not be stored.
-const markerFailed = 1
+// readMarker returns 0 if there is none, or it cannot be read.
+func (m *member) readMarker() uint64 {
+	if !m.keepsMarkers() {
+		return 0
+	}
+	ctx, cancel := context.WithTimeout(m.life, markerTimeout)
+	defer cancel()
+	marker, found, _ := m.transport.QueryOffset(ctx, m.config.Witness, m.config.Stream)
+	if !found {
+		return 0
+	}
+	return marker
+}
 
 // hasSuccessor errs towards false, which costs only a needless hand-over.
 func (m *member) hasSuccessor(marker uint64) bool {
-	ctx, cancel := context.WithTimeout(m.life, markerTimeout)
-	defer cancel()
-	latest, found, _ := m.transport.QueryOffset(ctx, m.config.Witness, m.config.Stream)
-	return marker != markerFailed && found && latest != marker
+	latest := m.readMarker()
+	return marker != markerFailed && latest != 0 && latest != marker
+}
+
+func (m *member) forcedElections() uint64 {
+	if count := m.readMarker() - forcedMarker; count <= maxForced {
+		return count
+	}
+	return 0
 }
 
 func (m *member) Await(ctx context.Context) (<-chan struct{}, error) {

@@ -39,6 +39,7 @@ var (
 	_ transport.Binder          = (*Transport)(nil)
 	_ transport.Router          = (*Transport)(nil)
 	_ transport.Elector         = (*Transport)(nil)
+	_ transport.Spreader        = (*Transport)(nil)
 )
 
 // Dial connects to a rabbitmq-stream:// or rabbitmq-stream+tls:// URL.

@@ -30,6 +30,7 @@ type Reader struct {
 	client      *Client
 	stream      string
 	super       bool
+	partitions  []string // all of the stream's, whether or not they are read
 	config      ReaderConfig
 	owner       string // of its links
 	log         *slog.Logger
@@ -43,7 +44,7 @@ type Reader struct {
 	//	owner                context     goroutines
 	//	the Reader, Close    life        timed saves; in a group, the group's record
 	//	a run                stop        one for each partition, which calls the handler,
-	//	                                 and one that closes runDone after those
+	//	                                 in a group the balancer, and one that closes runDone after those
 	//	a term in a group    term        timed saves, and the wait for revocation
 	//	Partition.Consume    its own     the cursor's watchdog
 	//
@@ -101,23 +102,24 @@ func (c *Client) openReader(ctx context.Context, stream string, config ReaderCon
 	if config, err = config.withDefaults(super); err != nil {
 		return nil, err
 	}
-	if partitions, err = config.choose(partitions); err != nil {
+	chosen, err := config.choose(partitions)
+	if err != nil {
 		return nil, err
 	}
 	const leastBuffer = 256 << 10
-	config.BufferBytes = max(config.BufferBytes/len(partitions), min(config.BufferBytes, leastBuffer))
+	config.BufferBytes = max(config.BufferBytes/len(chosen), min(config.BufferBytes, leastBuffer))
 	if config.Name != "" {
 		config.Store = c.storeOrDefault(config.Store)
 	}
 	r := &Reader{
-		client: c, stream: stream, config: config, super: super, owner: rand.Text(),
+		client: c, stream: stream, config: config, super: super, partitions: partitions, owner: rand.Text(),
 		log:      c.log.With("role", "reader", "reader", config.Name),
 		byStream: map[string]*dispatcher{}, deadLetters: newDeadLetters(c, stream), runDone: make(chan struct{}),
 	}
 	close(r.runDone)
 	r.life, r.endLife = context.WithCancelCause(context.Background())
 	r.grace, r.endGrace = context.WithCancel(context.Background())
-	for _, name := range partitions {
+	for _, name := range chosen {
 		d := r.newDispatcher(name)
 		r.dispatchers, r.byStream[name] = append(r.dispatchers, d), d
 	}

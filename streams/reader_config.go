@@ -44,8 +44,8 @@ type ReaderConfig struct {
 	ManualCommit bool
 
 	// SingleActive makes the readers with this Name a group, in which one member
-	// reads each partition and the others stand by. A member takes part while
-	// Messages, Run or RunBatches is running.
+	// reads each partition and the others stand by. The members share the partitions
+	// evenly. One takes part while Messages, Run or RunBatches is running.
 	SingleActive bool
 	// OnActive is told when this member takes up a partition, with its checkpoint
 	// loaded, and when it has stopped and saved it. The next member starts only

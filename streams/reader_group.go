@@ -35,11 +35,19 @@ func (r *Reader) prepareGroup(ctx context.Context) error {
 	return nil
 }
 
+// newBalancer returns the balancer for one run of a member.
+func (r *Reader) newBalancer() *group.Balancer {
+	return group.NewBalancer(group.BalancerConfig{
+		Transport: r.client.transport, Stream: r.stream, Group: r.config.Name, Partitions: r.partitions,
+		Member: r.owner, Log: r.log.With("stream", r.stream),
+	})
+}
+
 // runInGroup reads a partition whenever this member is elected, until stop ends or
 // the reading does. It calls done as soon as no more handlers will run.
-func (r *Reader) runInGroup(stop context.Context, d *dispatcher, step step, done func(error)) error {
+func (r *Reader) runInGroup(stop context.Context, d *dispatcher, seat *group.Seat, step step, done func(error)) error {
 	elector, _ := transport.Find[transport.Elector](r.client.transport)
-	membership := group.Membership{Elector: elector, Reconnector: r.reconnector(d.Stream()), Config: transport.MemberConfig{
+	membership := group.Membership{Elector: elector, Seat: seat, Reconnector: r.reconnector(d.Stream()), Config: transport.MemberConfig{
 		Stream: d.Stream(), Group: r.config.Name, Witness: group.Stream(r.stream, r.config.Name), Owner: r.owner,
 	}}
 	if r.super {
@@ -57,7 +65,12 @@ func (r *Reader) runInGroup(stop context.Context, d *dispatcher, step step, done
 			return r.rejoinIfFenced(unlessEnded(term, err))
 		}
 		r.announce(d.Stream(), true)
-		err = r.rejoinIfFenced(r.serveTerm(term, d, step))
+		err = r.serveTerm(term, d, step)
+		if err == nil && errors.Is(context.Cause(term), group.ErrMoving) {
+			// Even shares are not worth a repeat, so a move waits for the store.
+			err = unlessEnded(stop, retry.Forever(stop, func() error { return saveUnless(stop, d, lost) }))
+		}
+		err = r.rejoinIfFenced(err)
 		fenced := errors.Is(err, group.ErrRejoin)
 		if !fenced && (err != nil || stop.Err() != nil) {
 			done(err)
@@ -106,12 +119,7 @@ func (r *Reader) handOver(d *dispatcher, lost func() bool) {
 	if !lost() {
 		partition.PassFiltered(ctx, d.Partition)
 	}
-	err := retry.Call(ctx, func() error {
-		if lost() {
-			return nil
-		}
-		return d.Save(ctx)
-	})
+	err := retry.Call(ctx, func() error { return saveUnless(ctx, d, lost) })
 	if err != nil {
 		r.mu.Lock()
 		r.lastErr = err
@@ -128,6 +136,13 @@ func (r *Reader) handOver(d *dispatcher, lost func() bool) {
 	if err := d.Deactivate(ctx, lost()); err != nil {
 		r.noteError(err)
 	}
+}
+
+func saveUnless(ctx context.Context, d *dispatcher, lost func() bool) error {
+	if lost() {
+		return nil
+	}
+	return d.Save(ctx)
 }
 
 func (r *Reader) announce(stream string, active bool) {

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/runnel/runnel/internal/cursor"
+	"github.com/runnel/runnel/internal/group"
 	"github.com/runnel/runnel/internal/wake"
 )
 
@@ -118,8 +119,14 @@ func (r *Reader) run(ctx context.Context, step step) error {
 		first             sync.Once
 		failure           error
 	)
+	balancing, endBalancing := context.WithCancel(stop)
 	// A hand-over left from the last run must end before this one joins again.
 	if wake.Await(stop, previous) == nil {
+		var balancer *group.Balancer
+		if r.config.SingleActive {
+			balancer = r.newBalancer()
+			leaving.Go(func() { balancer.Run(balancing) })
+		}
 		for _, d := range r.dispatchers {
 			// A member of a group calls done before its last hand-over, which may be slow.
 			var once sync.Once
@@ -135,7 +142,7 @@ func (r *Reader) run(ctx context.Context, step step) error {
 			handling.Add(1)
 			leaving.Go(func() {
 				if r.config.SingleActive {
-					done(r.runInGroup(stop, d, step, done))
+					done(r.runInGroup(stop, d, balancer.Seat(d.Stream()), step, done))
 				} else {
 					done(d.consume(stop, step))
 				}
@@ -148,6 +155,7 @@ func (r *Reader) run(ctx context.Context, step step) error {
 		close(runDone)
 	}()
 	handling.Wait()
+	endBalancing()
 	_ = wake.Await(ctx, runDone) // or else Close or the next run does
 	return r.runResult(ctx, failure)
 }

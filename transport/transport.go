@@ -10,8 +10,8 @@
 // wraps the context's.
 //
 // What only some protocols can do is an optional interface: [OffsetTracker],
-// [SequenceTracker], [Elector], [Binder], [Router] and [PartitionChecker]. A
-// Transport that wraps another keeps them by being a [Wrapper].
+// [SequenceTracker], [Elector], [Spreader], [Binder], [Router] and
+// [PartitionChecker]. A Transport that wraps another keeps them by being a [Wrapper].
 package transport
 
 import "context"
@@ -99,6 +99,15 @@ type SequenceTracker interface {
 type Elector interface {
 	// Join enters the group as a standby.
 	Join(ctx context.Context, config MemberConfig) (Member, error)
+}
+
+// Spreader is an Elector that chooses a partition's active member by its place in
+// the order of joining, and chooses again whenever the members change. Any other
+// Elector is taken to choose the longest waiter, and to leave it active.
+type Spreader interface {
+	// ActivePlace returns the active member's place, from 0, for the partition with
+	// an index in the result of Partitions.
+	ActivePlace(partition, members int) int
 }
 
 // MemberConfig names the group that reads one stream.

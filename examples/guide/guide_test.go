@@ -30,7 +30,7 @@ func TestGuide(t *testing.T) {
 		}}
 		sh.replay(guide)
 		checkStandby(sh)
-		checkSharing(sh, target.Client.Transport().Name() == "native")
+		checkSharing(sh)
 	})
 }
 
@@ -65,20 +65,15 @@ func checkStandby(sh shell) {
 }
 
 // checkSharing follows "Share the load".
-func checkSharing(sh shell, spreads bool) {
+func checkSharing(sh shell) {
 	first := sh.startService("sales")
 	first.expect("sales-0 active: true", "sales-1 active: true",
 		"billed north:tea", "billed south:coffee", "billed east:cocoa", "billed west:milk")
 	second := sh.startService("sales")
-	if spreads {
-		first.expect("sales-1 active: false")
-		second.expect("sales-1 active: true")
-		first.stop("sales-0 active: false")
-		second.expect("sales-0 active: true")
-	} else {
-		first.stop("sales-0 active: false", "sales-1 active: false")
-		second.expect("sales-0 active: true", "sales-1 active: true")
-	}
+	first.expect("sales-1 active: false")
+	second.expect("sales-1 active: true")
+	first.stop("sales-0 active: false")
+	second.expect("sales-0 active: true")
 	second.stop("sales-0 active: false", "sales-1 active: false")
 }
 

@@ -19,6 +19,6 @@ func TestConformance(t *testing.T) {
 			require.NoError(t, err)
 			return backend
 		},
-		Lacks: []transporttest.Feature{transporttest.Compression, transporttest.OffsetTracking, transporttest.Spreading},
+		Lacks: []transporttest.Feature{transporttest.Compression, transporttest.OffsetTracking},
 	})
 }

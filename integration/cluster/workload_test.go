@@ -191,12 +191,11 @@ func (w *workload) awaitConfirms() {
 	})
 }
 
-// awaitSpread is awaitGroup with equal shares, which the native protocol gives
-// to members that joined one after the other.
+// awaitSpread is awaitGroup with equal shares.
 func (w *workload) awaitSpread() {
 	w.t.Helper()
 	w.await("equal shares", func() error {
-		if shares := w.shares(); w.protocol == native && slices.Min(shares) != partitions/len(shares) {
+		if shares := w.shares(); slices.Min(shares) != partitions/len(shares) {
 			return fmt.Errorf("the members hold %v partitions", shares)
 		}
 		return nil

@@ -14,12 +14,16 @@ import (
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/streamtest"
 	"github.com/runnel/runnel/transport"
+	"github.com/runnel/runnel/transport/memory"
 )
 
 var discard = slog.New(slog.DiscardHandler)
 
-func membership(elector transport.Elector) *Membership {
-	return &Membership{Elector: elector, Config: transport.MemberConfig{Stream: "s", Group: "g"}, Reconnector: retry.Reconnector{Log: discard}}
+func membership(backend *memory.Transport) *Membership {
+	return &Membership{
+		Elector: backend, Config: transport.MemberConfig{Stream: "s", Group: "g"}, Reconnector: retry.Reconnector{Log: discard},
+		Seat: NewBalancer(BalancerConfig{Transport: backend, Partitions: []string{"s"}}).Seat("s"),
+	}
 }
 
 func TestAStandbyServesOnlyAfterTheActiveMemberHasReturned(t *testing.T) {

@@ -29,6 +29,9 @@ func (t *Transport) Join(ctx context.Context, config transport.MemberConfig) (tr
 	return m, nil
 }
 
+// ActivePlace implements [transport.Spreader].
+func (t *Transport) ActivePlace(partition, members int) int { return partition % members }
+
 type group struct {
 	name      string
 	partition int

@@ -38,6 +38,7 @@ var (
 	_ transport.Binder          = (*Transport)(nil)
 	_ transport.Router          = (*Transport)(nil)
 	_ transport.Elector         = (*Transport)(nil)
+	_ transport.Spreader        = (*Transport)(nil)
 )
 
 // New returns a connection to a broker of its own, whose streams last until Close.

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	groups "github.com/runnel/runnel/internal/group"
 	"github.com/runnel/runnel/internal/sidename"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/streams"
@@ -180,7 +181,8 @@ func (f *fixture) makeGap(stream string) {
 func (f *fixture) openReader(stream string, config streams.ReaderConfig) (*streams.Reader, error) {
 	f.deleteStateLater("checkpoint", stream, config.Name)
 	if config.SingleActive {
-		f.toDelete[sidename.For("group", stream, config.Name)] = true
+		f.toDelete[groups.Stream(stream, config.Name)] = true
+		f.toDelete[groups.RosterStream(stream, config.Name)] = true
 	}
 	return f.client.NewReader(f.ctx, stream, config)
 }

@@ -29,10 +29,20 @@ type change struct {
 // join runs a member on a client of its own.
 func (g *group) join(member string, steps ...handler) *follower {
 	g.f.t.Helper()
+	return g.run(g.open(g.f.another(), member), steps...)
+}
+
+// open returns a member that is not yet running.
+func (g *group) open(f *fixture, member string, partitions ...string) *streams.Reader {
+	g.f.t.Helper()
 	config := named()
-	config.SingleActive = true
+	config.SingleActive, config.Partitions = true, partitions
 	config.OnActive = func(stream string, active bool) { g.changes.add(change{member, stream, active}) }
-	return g.f.follow(g.f.another().reader(g.stream, config), append(steps, func(_ context.Context, m *streams.Message) error {
+	return f.reader(g.stream, config)
+}
+
+func (g *group) run(member *streams.Reader, steps ...handler) *follower {
+	return g.f.follow(member, append(steps, func(_ context.Context, m *streams.Message) error {
 		g.handled.add(m)
 		return nil
 	})...)

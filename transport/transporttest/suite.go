@@ -42,8 +42,9 @@ const (
 	// Spellings is declaring an age in the unit given. Nothing is refused without
 	// it: equal ages are then the same declaration.
 	Spellings Feature = "spellings"
-	// Spreading is sharing a super stream's partitions evenly in a group. Nothing
-	// is refused without it: each partition still has one active member.
+	// Spreading is sharing a super stream's partitions evenly in a group. It needs
+	// an Elector that is a Spreader or chooses the longest waiter. Nothing is refused
+	// without it: each partition still has one active member.
 	Spreading Feature = "spreading"
 )
 
