@@ -41,13 +41,15 @@ func (a alarm) run(t *testing.T) {
 			defer checked()
 			defer ready()
 			t.Run(string(p), func(t *testing.T) {
-				scene := newAlarmScenario(t, p)
+				scene, members := newAlarmScenario(t, p), newAlarmGroup(t, p)
 				ready()
 				<-raised
+				members.grow(t)
 				scene.checkDuring(t, a.blocks[p])
 				checked()
 				<-cleared
 				scene.checkAfter(t)
+				members.checkAfter(t)
 			})
 		})
 	}
