@@ -88,18 +88,29 @@ func (s *Seat) revoke() {
 	s.change(func() { s.role, s.balancer.news.Revoked = steppingDown, true })
 }
 
-// lose notes that the link to the group has broken, and waits if the member may
-// have broken it itself.
+// lose notes that the link to the group has broken. A member that may have broken it
+// itself waits, for its turn if it was about to leave anyway.
 func (s *Seat) lose(ctx context.Context) {
-	var pause time.Duration
+	var (
+		pause   time.Duration
+		inRound bool
+	)
 	s.change(func() {
+		displaced := time.Since(s.yielded) < calmTime
+		inRound = displaced && s.due
+		if inRound {
+			return
+		}
 		s.role, s.round, s.due = joining, nil, false
-		if news := &s.balancer.news; time.Since(s.yielded) < calmTime {
-			news.Displaced, pause = true, s.pause()
+		if displaced {
+			s.balancer.news.Displaced, pause = true, s.pause()
 		} else {
-			news.Joined = true
+			s.balancer.news.Joined = true
 		}
 	})
+	if inRound {
+		s.awaitTurn(ctx)
+	}
 	_ = wake.Sleep(ctx, pause) // the join sees the end of ctx
 }
 
