@@ -113,12 +113,12 @@ func (r *Reader) rejoinIfFenced(err error) error {
 // the link is lost, a successor may be ahead, and a save would set it back. The
 // member then keeps its place, in case it is elected again.
 func (r *Reader) handOver(d *dispatcher, lost func() bool) {
-	d.Disconnect()
 	ctx, cancel := context.WithTimeout(r.grace, r.client.closeTimeout)
 	defer cancel()
 	if !lost() {
-		partition.PassFiltered(ctx, d.Partition)
+		partition.PassFiltered(ctx, d.Partition) // needs the link, which alone knows that it kept up
 	}
+	d.Disconnect()
 	err := retry.Call(ctx, func() error { return saveUnless(ctx, d, lost) })
 	if err != nil {
 		r.mu.Lock()
