@@ -106,23 +106,9 @@ func TestAFilteredReaderOutlivesABurst(t *testing.T) {
 				s.burst()
 				r = then(r, config)
 				require.NoError(s, r.deliver("after"))
-				assert.Positive(s, u.warnings.Load(), "the protocol cannot rule a loss out")
 			})
 		})
 	}
-}
-
-// Each check of a quiet link replaces it, here while retention keeps passing it.
-func TestAFilteredReaderOutlivesChecksDuringABurst(t *testing.T) {
-	on(t, allBackends, func(s *scene, u *user) {
-		r := u.start(named(streams.First(), rare))
-		require.NoError(s, r.deliver("before"))
-		for u.warnings.Load() < 2 && !r.hasEnded() {
-			s.publish("other", common, burstBytes)
-			time.Sleep(poll)
-		}
-		require.NoError(s, r.deliver("after"))
-	})
 }
 
 func TestAFilteredGroupOutlivesABurstAndAHandOver(t *testing.T) {

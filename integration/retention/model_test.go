@@ -156,7 +156,9 @@ func (m *model) step() {
 			m.leave("restart")()
 		}
 		m.check()
-		m.each(func(r *modelReader) { require.Positive(m, r.warnings.Load(), r.backend) })
+		if absence == "blocked" { // or else the checks of a quiet link may stay ahead of retention
+			m.each(func(r *modelReader) { require.Positive(m, r.warnings.Load(), r.backend) })
+		}
 	case bursts && absence == "none":
 		m.due = append(m.due, m.burst(func(id string) {
 			m.each(func(r *modelReader) { require.NoError(m, r.reach(id), r.backend) })

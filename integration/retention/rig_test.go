@@ -139,13 +139,13 @@ func (s *scene) extent() streams.Extent {
 	return extents[0]
 }
 
-// burst publishes common messages until retention has removed all that came before,
-// and many of the burst's own. It calls each after every one, and returns their IDs.
+// burst publishes common messages, and waits until retention has removed all that
+// came before, and half of these. It calls each after every one, and returns their IDs.
 func (s *scene) burst(each ...func(id string)) (ids []string) {
 	s.Helper()
 	const removed = 12 // more than tracking entries could explain
 	end := s.extent().Next
-	for len(ids) < 2*removed || s.extent().First < end+removed {
+	for range 2 * removed {
 		id := fmt.Sprintf("burst %d+%d", end, len(ids))
 		ids = append(ids, id)
 		s.publish(id, common, burstBytes)
