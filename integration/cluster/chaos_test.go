@@ -5,6 +5,7 @@ package cluster_test
 import (
 	"testing"
 
+	"github.com/runnel/runnel/integration/pauses"
 	"github.com/runnel/runnel/integration/testbroker"
 )
 
@@ -30,4 +31,24 @@ func TestChaosGroupsWithAnUnusableAdvertisedAddress(t *testing.T) {
 
 func TestChaosTwoHundredPartitions(t *testing.T) {
 	wideStream{partitions: 200, connections: 10}.run(t)
+}
+
+func TestChaosPausesOfClientsAndNodes(t *testing.T) {
+	// By default the nodes wait a minute for one that is silent.
+	c := clusterWith(t, testbroker.Options{GroupTimeout: groupTimeout, Config: "net_ticktime = 10"})
+	t.Run("stale clients", func(t *testing.T) { pauses.WakeStaleClients(t, c.Broker) })
+	trial := pauses.Start(t, c.Broker)
+	trial.PauseHolders()
+	trial.PauseAtRandom(75)
+	leaders, follower := roles(t, c, trial)
+	for _, node := range append(leaders, follower) {
+		trial.PauseNode(node, pauses.Short)
+		trial.PauseNode(node, pauses.Long)
+	}
+	for _, node := range append([]*testbroker.Node{follower}, leaders...) {
+		awaitReplicas(t, node)
+		trial.PauseNodeUntilReplaced(node)
+	}
+	trial.PauseHolders()
+	trial.Finish()
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel/runnel/integration/faultproxy"
+	"github.com/runnel/runnel/integration/pauses"
 	"github.com/runnel/runnel/integration/testbroker"
 	"github.com/runnel/runnel/streams"
 )
@@ -40,6 +41,7 @@ var shared struct {
 }
 
 func TestMain(m *testing.M) {
+	pauses.RunIfChild()
 	code := m.Run()
 	if shared.broker != nil {
 		if err := shared.broker.Stop(); err != nil {

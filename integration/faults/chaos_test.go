@@ -29,3 +29,5 @@ func TestChaosManySendersThroughRestartsWithCloseRacingCuts(t *testing.T) { send
 func TestChaosCutAtEveryStageOfTheHandshake(t *testing.T) { handshakeTrial(t, 1) }
 
 func TestChaosSingleActivePairThroughCuts(t *testing.T) { pairTrial(t, 100) }
+
+func TestChaosPausesOfClientsAndTheNode(t *testing.T) { pauseTrial(t, 3, 120) }

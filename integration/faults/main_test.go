@@ -2,8 +2,8 @@
 // and readers, on both transports. Each trial has a short form, and most have a
 // long one behind the build tag chaos.
 //
-// The tests share one broker. Those that kill it or raise an alarm do not call
-// Parallel, so they have it to themselves.
+// The tests share one broker. Those that kill it, pause it or raise an alarm do not
+// call Parallel, so they have it to themselves.
 package faults_test
 
 import (
@@ -15,12 +15,14 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/runnel/runnel/integration/pauses"
 	"github.com/runnel/runnel/integration/testbroker"
 )
 
 var broker *testbroker.Broker
 
 func TestMain(m *testing.M) {
+	pauses.RunIfChild()
 	if os.Getenv(jobVariable) != "" {
 		os.Exit(runChild())
 	}

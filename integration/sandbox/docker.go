@@ -110,6 +110,21 @@ func (c *Container) Kill(ctx context.Context) error {
 	return err
 }
 
+// SetPaused freezes or thaws the container's processes.
+func (c *Container) SetPaused(ctx context.Context, paused bool) error {
+	engine, err := testcontainers.NewDockerClientWithOpts(ctx)
+	if err != nil {
+		return err
+	}
+	defer engine.Close()
+	if paused {
+		_, err = engine.ContainerPause(ctx, c.c.GetContainerID(), client.ContainerPauseOptions{})
+	} else {
+		_, err = engine.ContainerUnpause(ctx, c.c.GetContainerID(), client.ContainerUnpauseOptions{})
+	}
+	return err
+}
+
 // Exec runs a command in the container and returns its combined output.
 func (c *Container) Exec(ctx context.Context, command ...string) (string, error) {
 	code, reader, err := c.c.Exec(ctx, command, tcexec.Multiplexed())

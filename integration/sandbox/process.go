@@ -101,6 +101,14 @@ func (p *Process) Shutdown(ctx context.Context, sig os.Signal) error {
 	}
 }
 
+// SetPaused sends SIGSTOP or SIGCONT.
+func (p *Process) SetPaused(paused bool) error {
+	if paused {
+		return p.cmd.Process.Signal(syscall.SIGSTOP)
+	}
+	return p.cmd.Process.Signal(syscall.SIGCONT)
+}
+
 // Running implements Server.
 func (p *Process) Running(context.Context) bool {
 	select {

@@ -49,6 +49,12 @@ func (n containerNode) kill() error {
 	return n.container.Kill(ctx)
 }
 
+func (n containerNode) setPaused(paused bool) error {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	return n.container.SetPaused(ctx, paused)
+}
+
 func (n containerNode) shutdown(ctx context.Context) error {
 	return n.container.Stop(ctx, time.Minute)
 }

@@ -181,6 +181,8 @@ func (n *localNode) kill() error {
 	return nil
 }
 
+func (n *localNode) setPaused(paused bool) error { return n.process.SetPaused(paused) }
+
 func (n *localNode) shutdown(ctx context.Context) error {
 	return n.process.Shutdown(ctx, syscall.SIGTERM)
 }

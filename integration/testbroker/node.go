@@ -22,7 +22,7 @@ type Node struct {
 
 	nativeURL, amqpURL, managementURL string
 
-	mu     sync.Mutex // serialises Kill, Shutdown and Restart
+	mu     sync.Mutex // serialises the methods that control the node
 	runner runner     // nil for the environment's broker
 }
 
@@ -31,6 +31,7 @@ type runner interface {
 	server() sandbox.Server
 	start(ctx context.Context) error
 	kill() error
+	setPaused(paused bool) error
 	shutdown(ctx context.Context) error
 	ctl(ctx context.Context, program string, args []string) (string, error)
 }
@@ -45,6 +46,16 @@ func (n *Node) AMQPURL() string { return n.amqpURL }
 // a stream declared just before may not come back.
 func (n *Node) Kill() error {
 	return n.control(func() error { return n.runner.kill() })
+}
+
+// Pause stops the node's process until Resume. Its sockets stay open.
+func (n *Node) Pause() error {
+	return n.control(func() error { return n.runner.setPaused(true) })
+}
+
+// Resume ends a Pause.
+func (n *Node) Resume() error {
+	return n.control(func() error { return n.runner.setPaused(false) })
 }
 
 // Shutdown stops the node gracefully and returns once it is gone.
