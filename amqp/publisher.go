@@ -139,6 +139,24 @@ func (ch *channel) unlessClosed(err error) error {
 	return err
 }
 
+// Ping makes a round trip on the channel that holds the lock, with a setting that
+// the channel has already.
+func (p *publisher) Ping(ctx context.Context) error {
+	answer := make(chan error, 1)
+	err := p.lease.Conn.background(func() {
+		answer <- p.channel.translate(p.channel.write(func() error { return p.channel.Qos(1, 0, false) }))
+	})
+	if err != nil {
+		return err
+	}
+	select {
+	case err := <-answer:
+		return cmp.Or(context.Cause(p.life), err)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 func (p *publisher) NewBatch() transport.Batch { return new(batch) }
 
 func (p *publisher) Send(ctx context.Context, sending transport.Batch) error {

@@ -1,10 +1,12 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
 	"github.com/runnel/runnel/internal/sidename"
+	"github.com/runnel/runnel/native/internal/wire"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -27,6 +29,17 @@ func (p *publisher) Lock(ctx context.Context) error {
 		p.fail(errLockLost)
 	})
 	return nil
+}
+
+// Ping makes a round trip on the connection that holds the lock.
+func (p *publisher) Ping(ctx context.Context) error {
+	_, err := p.lease.Conn.queryReference(ctx, wire.QuerySequence, p.config.Stream, p.config.Name)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.lock != nil {
+		err = cmp.Or(p.lock.Err(), err)
+	}
+	return cmp.Or(p.err, err)
 }
 
 func (p *publisher) queueForLock(ctx context.Context) (transport.Member, error) {

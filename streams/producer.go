@@ -87,11 +87,7 @@ func (c *Client) openProducer(ctx context.Context, stream string, config Produce
 	for _, partition := range partitions {
 		p.writers = append(p.writers, newWriter(p, partition))
 	}
-	err = p.awaitName(ctx)
-	if err == nil {
-		err = wake.ForEach(ctx, len(p.writers), func(ctx context.Context, i int) error { return p.writers[i].start(ctx) })
-	}
-	if err != nil {
+	if err := p.startWriters(ctx); err != nil {
 		for _, w := range p.writers {
 			w.release()
 		}

@@ -83,13 +83,16 @@ func (w *writer) disconnect() {
 	}
 }
 
+// start keeps the link, and so its lock, while the record is out of reach.
 func (w *writer) start(ctx context.Context) error {
 	err := retry.Call(ctx, func() error {
-		return w.connect(ctx, func() (err error) {
+		err := w.openLink(ctx)
+		if err == nil && w.history != nil {
 			w.stored, err = w.openHistory(ctx)
-			return err
-		})
+		}
+		return err
 	})
+	w.linked.Store(err == nil)
 	if err == nil {
 		w.openedAt, w.queued, w.newBatch = w.stored, w.stored, w.link.NewBatch
 	}
@@ -182,7 +185,7 @@ func (w *writer) reconnect(ctx context.Context, cause error) error {
 			if written == confirmed {
 				return nil
 			}
-			return retry.WhileUnreadable(func() error {
+			err := retry.WhileUnreadable(func() error {
 				found, err := w.history.Resume(ctx, stored)
 				stored = max(stored, found)
 				if stored > written {
@@ -190,6 +193,11 @@ func (w *writer) reconnect(ctx context.Context, cause error) error {
 				}
 				return err
 			})
+			if err == nil && p.exclusive && stored > confirmed {
+				// The messages found are a successor's if the lock was lost during the search.
+				err = w.history.Verify(ctx)
+			}
+			return err
 		})
 	})
 	if err != nil {

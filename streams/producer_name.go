@@ -24,6 +24,24 @@ const (
 	nameWaitWarning = 5 * time.Second
 )
 
+var errLockLost = errors.New("the name's lock was lost")
+
+// startWriters gives all locks up and waits for the name again if one is lost meanwhile.
+func (p *Producer) startWriters(ctx context.Context) error {
+	for {
+		err := p.awaitName(ctx)
+		if err == nil {
+			err = wake.ForEach(ctx, len(p.writers), func(ctx context.Context, i int) error { return p.writers[i].start(ctx) })
+		}
+		if !errors.Is(err, errLockLost) {
+			return err
+		}
+		for _, w := range p.writers {
+			w.disconnect()
+		}
+	}
+}
+
 // awaitName takes the first partition's lock before the others are asked for, so that
 // two producers cannot each hold some and wait for the rest.
 func (p *Producer) awaitName(ctx context.Context) error {
@@ -34,7 +52,7 @@ func (p *Producer) awaitName(ctx context.Context) error {
 		p.client.log.Warn("runnel: waiting for the producer's name, which another producer holds", "stream", p.stream, "name", p.stamp)
 	})
 	defer warning.Stop()
-	return retry.Call(ctx, func() error { return p.writers[0].openLink(ctx) })
+	return retry.Forever(ctx, func() error { return p.writers[0].openLink(ctx) })
 }
 
 // lockName waits for the lock, if the producer asked for it. Where the broker does not
@@ -55,6 +73,22 @@ func (w *writer) lockName(ctx context.Context, link transport.Publisher) error {
 	return err
 }
 
+// checkLock asks the broker, since a producer that was paused cannot tell by itself.
+func (w *writer) checkLock(ctx context.Context) error {
+	if !w.producer.exclusive {
+		return nil
+	}
+	pinger, pings := w.link.(transport.Pinger)
+	if !pings {
+		return nil
+	}
+	err := pinger.Ping(ctx)
+	if errors.Is(err, ErrUnavailable) {
+		return errLockLost
+	}
+	return err
+}
+
 // optionalLock returns the link's lock if the producer has a name, and goes on without
 // the lock. It still queues for it, so that each producer knows of the other.
 func (w *writer) optionalLock() (transport.Locker, bool) {
@@ -65,14 +99,14 @@ func (w *writer) optionalLock() (transport.Locker, bool) {
 func (w *writer) openHistory(ctx context.Context) (uint64, error) {
 	locker, optional := w.optionalLock()
 	if !optional {
-		return w.history.Open(ctx)
+		return w.history.Open(ctx, w.checkLock)
 	}
 	if !w.producer.warnedOfName.Load() {
 		soon, cancel := context.WithTimeout(ctx, nameInUse)
 		defer cancel()
 		err := locker.Lock(soon)
 		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
-			return w.history.Open(ctx)
+			return w.history.Open(ctx, w.checkLock)
 		}
 	}
 	w.shareName()
@@ -111,7 +145,7 @@ func (w *writer) recordSequence() {
 		var err error
 		switch {
 		case linked && queued > polled && w.shared.Load() && w.locked.Load(): // the other has gone
-			_, err = w.history.Open(p.life)
+			_, err = w.history.Open(p.life, w.checkLock)
 			w.shared.Store(err != nil)
 		case linked && !time.Now().Before(advanceAt):
 			err = w.history.Advance(p.life, w.sequences)

@@ -1,8 +1,10 @@
 package streams
 
 import (
+	"context"
 	"encoding/json"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/runnel/runnel/internal/sidename"
 	"github.com/runnel/runnel/internal/sidestream"
+	"github.com/runnel/runnel/transport"
 	"github.com/runnel/runnel/transport/memory"
 )
 
@@ -108,5 +111,104 @@ func TestAVisitorThatSendsNothingDoesNotStopAnExclusiveProducer(t *testing.T) {
 
 		require.NoError(t, publishNamed(t, client, 3).Close())
 		assert.ErrorIs(t, holder.Close(), ErrNameTaken, "one that sends does")
+	})
+}
+
+// intercepted runs a function before each publisher is opened, which may refuse it.
+type intercepted struct {
+	transport.Transport
+	before func(transport.PublisherConfig) error
+}
+
+func (i intercepted) Unwrap() transport.Transport { return i.Transport }
+
+func (i intercepted) OpenPublisher(ctx context.Context, config transport.PublisherConfig) (transport.Publisher, error) {
+	if err := i.before(config); err != nil {
+		return nil, err
+	}
+	return i.Transport.OpenPublisher(ctx, config)
+}
+
+func TestAWaitForTheNameOutlastsBrokenLinks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		broker, config := memory.NewBroker(), ProducerConfig{Name: "p", Exclusive: true}
+		holder, err := quietClient(t, broker.Connect()).NewProducer(t.Context(), "s", config)
+		require.NoError(t, err)
+		connection := broker.Connect()
+		time.AfterFunc(time.Minute, connection.Cut)
+		time.AfterFunc(2*time.Minute, connection.Cut)
+		closing := time.AfterFunc(3*time.Minute, func() { assert.NoError(t, holder.Close()) })
+		defer closing.Stop()
+		_, err = quietClient(t, connection).NewProducer(t.Context(), "s", config)
+		assert.NoError(t, err)
+	})
+}
+
+func TestAProducerKeepsItsFirstLockWhileItsRecordIsNotReady(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		broker, config := memory.NewBroker(), ProducerConfig{Name: "p", Exclusive: true}
+		ready := time.Now().Add(time.Second)
+		slow := quietClient(t, intercepted{broker.Connect(), func(c transport.PublisherConfig) error {
+			if c.Stream == sidename.For("sequence", "wide-0", "p") && time.Now().Before(ready) {
+				return ErrUnavailable
+			}
+			return nil
+		}})
+		require.NoError(t, slow.Declare(t.Context(), "wide", StreamConfig{Partitions: 2}))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		var both sync.WaitGroup
+		for _, client := range []*Client{slow, quietClient(t, broker.Connect())} {
+			both.Go(func() {
+				p, err := client.NewProducer(ctx, "wide", config)
+				if assert.NoError(t, err) {
+					assert.NoError(t, p.Close())
+				}
+			})
+			time.Sleep(time.Until(ready) / 2)
+		}
+		both.Wait()
+	})
+}
+
+// lateSearcher loses what its first named link sends, and then runs a function where a
+// producer that has reconnected begins its search.
+type lateSearcher struct {
+	transport.Transport
+	links int
+	pause func()
+}
+
+type lossy struct{ transport.Publisher }
+
+func (lossy) Send(context.Context, transport.Batch) error { return ErrUnavailable }
+
+func (l *lateSearcher) OpenPublisher(ctx context.Context, config transport.PublisherConfig) (transport.Publisher, error) {
+	link, err := l.Transport.OpenPublisher(ctx, config)
+	if config.Name == "" {
+		return link, err
+	}
+	l.links++
+	if l.links == 1 {
+		link = lossy{link}
+	}
+	return link, err
+}
+
+func (l *lateSearcher) End(ctx context.Context, stream string) (transport.End, error) {
+	if stream == "s" && l.links > 1 {
+		l.pause()
+	}
+	return l.Transport.End(ctx, stream)
+}
+
+func TestASuccessorsMessagesDoNotConfirmThoseOfAProducerThatReconnects(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		broker := memory.NewBroker()
+		successor := quietClient(t, &untracked{Transport: broker.Connect()})
+		stale := publishNamed(t, quietClient(t, &lateSearcher{Transport: broker.Connect(), pause: sync.OnceFunc(func() {
+			assert.NoError(t, publishNamed(t, successor, 1).Close())
+		})}))
+		assert.ErrorIs(t, stale.Publish(t.Context(), Message{Sequence: 1, Body: []byte("stale")}), ErrNameTaken)
 	})
 }

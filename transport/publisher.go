@@ -51,6 +51,13 @@ type Locker interface {
 	Lock(ctx context.Context) error
 }
 
+// Pinger is a Publisher that can find out whether it still has its name's lock.
+type Pinger interface {
+	// Ping asks the broker whether the link still works, and otherwise returns the
+	// error that broke it. It is not called beside Send.
+	Ping(ctx context.Context) error
+}
+
 // Batch holds messages in the form that its backend sends. It outlives the
 // link, so that it can be sent again. One goroutine uses it at a time.
 type Batch interface {

@@ -67,7 +67,10 @@ func New(t transport.Transport, stream, name string, durable bool) *History {
 
 // Open takes the record over, and returns the last sequence that earlier runs stored,
 // or 0. It or Share must succeed before anything is sent.
-func (h *History) Open(ctx context.Context) (uint64, error) {
+//
+// It calls checkLock between reading the record and replacing it, so that a producer
+// that has lost the name's lock cannot take the record from its successor.
+func (h *History) Open(ctx context.Context, checkLock func(context.Context) error) (uint64, error) {
 	if err := h.lock.Acquire(ctx); err != nil {
 		return 0, err
 	}
@@ -81,6 +84,9 @@ func (h *History) Open(ctx context.Context) (uint64, error) {
 	} else {
 		err = h.cell.Update(ctx, func(held sidestream.Value) (_ any, err error) {
 			opened, err = h.find(ctx, held.JSON, h.lastStamp)
+			if err == nil {
+				err = checkLock(ctx)
+			}
 			return opened, err
 		})
 	}

@@ -189,6 +189,7 @@ func (c *Cell) Update(ctx context.Context, change func(Value) (any, error)) erro
 }
 
 // appendAndRead reads up to its own record, and reports whether that set the value.
+// Over AMQP a cluster can store a record twice, and the first copy decides.
 func (c *Cell) appendAndRead(ctx context.Context, own record) (counts bool, err error) {
 	if err := c.append(ctx, own); err != nil {
 		return false, err
@@ -198,7 +199,7 @@ func (c *Cell) appendAndRead(ctx context.Context, own record) (counts bool, err 
 	for found, stall := false, scan.FirstStall; !found && err == nil; {
 		var more bool
 		more, err = c.follow(search, stall, func(r record, applied bool) {
-			if r.ID == own.ID && r.Probe == own.Probe {
+			if !found && r.ID == own.ID && r.Probe == own.Probe {
 				found, counts = true, applied
 			}
 		})

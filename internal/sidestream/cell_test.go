@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -137,4 +138,50 @@ func TestConcurrentUpdatesLoseNone(t *testing.T) {
 	value, err := New(backend, "cell").Peek(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, strconv.Itoa(writers*each), string(value))
+}
+
+func TestAVoidRecordDoesNotWinOnceRetentionHasRemovedWhatMadeItSo(t *testing.T) {
+	var s state // the record at offset 5 counted, and is gone
+	s.apply(record{After: new(uint64(3)), Value: []byte("9")}, 6)
+	assert.True(t, s.apply(record{After: new(uint64(6)), Value: []byte("2")}, 7))
+	assert.False(t, s.apply(record{After: new(uint64(6)), Value: []byte("8")}, 8))
+	assert.Equal(t, "2", string(s.value))
+}
+
+// repeating stores each record twice, as a cluster can over AMQP.
+type repeating struct{ transport.Transport }
+
+type repeatingLink struct{ transport.Publisher }
+
+func (r repeating) OpenPublisher(ctx context.Context, config transport.PublisherConfig) (transport.Publisher, error) {
+	link, err := r.Transport.OpenPublisher(ctx, config)
+	return repeatingLink{link}, err
+}
+
+func (l repeatingLink) NewBatch() transport.Batch { return repeatingBatch{l.Publisher.NewBatch()} }
+
+func (l repeatingLink) Send(ctx context.Context, batch transport.Batch) error {
+	return l.Publisher.Send(ctx, batch.(repeatingBatch).Batch)
+}
+
+type repeatingBatch struct{ transport.Batch }
+
+func (b repeatingBatch) Append(m transport.Message) bool {
+	b.Batch.Append(m)
+	return b.Batch.Append(m)
+}
+
+func TestARecordThatIsStoredTwiceCountsOnce(t *testing.T) {
+	asked := 0
+	cell := New(repeating{streamtest.New(t)}, "s")
+	defer cell.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	require.NoError(t, cell.Update(ctx, func(Value) (any, error) {
+		asked++
+		if asked > 1 {
+			return nil, errLost
+		}
+		return 1, nil
+	}))
 }

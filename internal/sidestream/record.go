@@ -56,6 +56,8 @@ type state struct {
 	// Each is the offset after a record: the one that holds value, the latest void
 	// one, and the latest of all.
 	valueEnd, voidEnd, end uint64
+	// valueAfter is the After of the record that holds value, or nil.
+	valueAfter *uint64
 }
 
 // apply takes the next record, and reports whether it set the value.
@@ -68,12 +70,16 @@ func (s *state) apply(r record, offset uint64) bool {
 			return false
 		}
 		offset = r.Origin
-	case r.After != nil && *r.After < s.valueEnd:
+	case r.After != nil && *r.After < s.valueEnd && !s.refutedBy(*r.After):
 		s.voidEnd = offset + 1
 		return false
 	case r.Value == nil:
 		return false
 	}
-	s.value, s.owner, s.valueEnd = r.Value, r.Owner, offset+1
+	s.value, s.owner, s.valueEnd, s.valueAfter = r.Value, r.Owner, offset+1, r.After
 	return true
 }
+
+// refutedBy reports whether a later record's After shows that the value's record was
+// void. Retention can remove the record that made it so, but writers still name that one.
+func (s *state) refutedBy(after uint64) bool { return s.valueAfter != nil && *s.valueAfter < after }

@@ -50,6 +50,13 @@ func (p *publisher) Lock(ctx context.Context) error {
 	})
 }
 
+// Ping implements [transport.Pinger].
+func (p *publisher) Ping(ctx context.Context) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.usable(ctx)
+}
+
 func (p *publisher) NewBatch() transport.Batch { return &batch{producer: p.name} }
 
 func (p *publisher) Send(ctx context.Context, sent transport.Batch) error {
