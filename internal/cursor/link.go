@@ -33,8 +33,9 @@ type opening struct {
 	relayed bool
 }
 
-// maxPause is how long a cursor may be without a link, and still have kept up.
-const maxPause = 2 * time.Second
+// maxPause is how long a cursor may be without a link, and still have kept up. It
+// outlasts the check that the stream is the same one, which is slow over AMQP.
+const maxPause = 10 * time.Second
 
 // Connect subscribes, once. When it returns to an earlier place, it first checks
 // that the stream is still the same one. Fetch connects by itself, and retries.
