@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -33,8 +34,29 @@ func TestTheCommentOfEachAliasListsItsFields(t *testing.T) {
 	}
 }
 
-func loggingClient(t *testing.T, backend transport.Transport) (*Client, *strings.Builder) {
-	log := new(strings.Builder)
+type logBuffer struct {
+	mu    sync.Mutex
+	lines []byte
+}
+
+func (l *logBuffer) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.lines = append(l.lines, line...)
+	return len(line), nil
+}
+
+// String returns what was logged since the last call.
+func (l *logBuffer) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	lines := string(l.lines)
+	l.lines = nil
+	return lines
+}
+
+func loggingClient(t *testing.T, backend transport.Transport) (*Client, *logBuffer) {
+	log := new(logBuffer)
 	client := New(backend, WithLogger(slog.New(slog.NewTextHandler(log, nil))))
 	t.Cleanup(func() { _ = client.Close() })
 	require.NoError(t, client.Declare(t.Context(), "s", StreamConfig{}))
@@ -56,7 +78,6 @@ func TestUntilWithoutFromWarnsWhenItReadsNothing(t *testing.T) {
 		{ReaderConfig{From: First(), Until: End()}, false},
 		{ReaderConfig{}, false},
 	} {
-		log.Reset()
 		reader, err := client.NewReader(t.Context(), "s", c.config)
 		require.NoError(t, err)
 		require.NoError(t, reader.Close())

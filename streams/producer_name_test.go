@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -210,5 +211,47 @@ func TestASuccessorsMessagesDoNotConfirmThoseOfAProducerThatReconnects(t *testin
 			assert.NoError(t, publishNamed(t, successor, 1).Close())
 		})}))
 		assert.ErrorIs(t, stale.Publish(t.Context(), Message{Sequence: 1, Body: []byte("stale")}), ErrNameTaken)
+	})
+}
+
+// busy stores a message of the name whenever the end is asked for, for as long as its
+// record is its own, as a producer does that never pauses.
+type busy struct {
+	transport.Transport
+	send func()
+}
+
+func (b busy) End(ctx context.Context, stream string) (transport.End, error) {
+	if stream == "s" {
+		time.Sleep(10 * time.Millisecond)
+		b.send()
+	}
+	return b.Transport.End(ctx, stream)
+}
+
+func TestSearchesEndThoughAProducerNeverPauses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		var (
+			broker   = memory.NewBroker()
+			first    atomic.Pointer[Producer]
+			sequence atomic.Uint64
+		)
+		connect := func() *Client {
+			return quietClient(t, &untracked{Transport: busy{broker.Connect(), func() {
+				if p := first.Load(); p != nil {
+					_ = p.Publish(ctx, Message{Sequence: sequence.Add(1)}) // until it has lost the name
+				}
+			}}})
+		}
+		first.Store(publishNamed(t, connect()))
+		time.Sleep(2 * advanceInterval)
+		assert.Less(t, sequence.Load(), uint64(10), "its own record needs no more than a look")
+
+		second, err := connect().NewProducer(ctx, "s", ProducerConfig{Name: "p"})
+		require.NoError(t, err)
+		assert.ErrorIs(t, first.Load().Close(), ErrNameTaken)
+		assert.Equal(t, first.Load().LastSequence(), second.LastSequence())
 	})
 }

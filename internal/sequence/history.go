@@ -81,12 +81,17 @@ func (h *History) Open(ctx context.Context, checkLock func(context.Context) erro
 	)
 	if h.cell == nil {
 		opened, err = h.find(ctx, nil, h.lastStamp)
-	} else {
+	}
+	for done := h.cell == nil; !done && err == nil; {
 		err = h.cell.Update(ctx, func(held sidestream.Value) (_ any, err error) {
-			opened, err = h.find(ctx, held.JSON, h.lastStamp)
-			if err == nil {
-				err = checkLock(ctx)
+			// A producer on the other protocol may still be sending, and the search would
+			// not end before it stops. Taking the record over as it is tells it to.
+			last, err := h.parse(held.JSON)
+			done = err != nil || last.Closed || held.Ours || h.tracker != nil
+			if !done {
+				return held.JSON, nil
 			}
+			opened, err = h.find(ctx, held.JSON, h.lastStamp)
 			return opened, err
 		})
 	}
@@ -279,7 +284,7 @@ func (h *History) moveTo(ctx context.Context, r record, end transport.End) error
 
 // holdsOurs looks for a stamp. Retention is an excuse for finding none.
 func (h *History) holdsOurs(ctx context.Context, end transport.End) (bool, error) {
-	stamped, err := h.lastStamp(ctx, 0, end)
+	stamped, err := h.stampBefore(ctx, 0, end)
 	if err != nil || stamped > 0 || h.recreated {
 		return stamped > 0, err
 	}
