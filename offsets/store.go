@@ -71,10 +71,12 @@ type Swapper interface {
 	Swap(ctx context.Context, move Move) error
 }
 
-// Claimer is a Swapper that can pass a key from one holder to the next. A member of
-// a group claims a partition when it takes it over, so that the member before it is
-// fenced at once, and not only when the checkpoint has moved.
+// Claimer is a Store that can pass a key from one holder to the next. A reader claims
+// a partition when it starts there, so that the reader before it is fenced at once,
+// and not only when the checkpoint has moved.
 type Claimer interface {
+	Store
+	Swapper
 	// Claim is Load that also makes Swap fail with ErrFenced for everyone else who
 	// has claimed the key.
 	Claim(ctx context.Context, key Key) (Checkpoint, error)

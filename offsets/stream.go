@@ -21,8 +21,8 @@ const (
 
 // Stream is the default store. It keeps each checkpoint in a small stream named
 // runnel.checkpoint.STREAM.READER.HASH, which both protocols can reach, so a
-// reader keeps its place when its URL changes. It compares and sets, so a reader
-// that has lost its place cannot move the checkpoint.
+// reader keeps its place when its URL changes. A reader that has lost its place to
+// a newer one cannot move the checkpoint: see Fencing.
 //
 // Over the stream protocol it also copies the offset to the broker's own
 // tracking now and then, and starts from there if it has never held anything.
@@ -45,8 +45,6 @@ type streamKey struct {
 }
 
 var (
-	_ Swapper  = (*Stream)(nil)
-	_ Claimer  = (*Stream)(nil)
 	_ Peeker   = (*Stream)(nil)
 	_ Releaser = (*Stream)(nil)
 )
@@ -78,15 +76,6 @@ func (s *Stream) Load(ctx context.Context, key Key) (Checkpoint, error) {
 		return s.rewrite(ctx, key)
 	}
 	return checkpoint, err
-}
-
-// Claim implements [Claimer].
-func (s *Stream) Claim(ctx context.Context, key Key) (Checkpoint, error) {
-	k := s.use(key)
-	s.mu.Lock()
-	k.claimed = true
-	s.mu.Unlock()
-	return s.rewrite(ctx, key)
 }
 
 // rewrite stores the checkpoint again, which makes it this store's own.
@@ -141,33 +130,6 @@ func (s *Stream) Save(ctx context.Context, key Key, checkpoint Checkpoint) error
 		s.noteSaved(ctx, key, k, checkpoint)
 	}
 	return err
-}
-
-// Swap implements [Swapper].
-func (s *Stream) Swap(ctx context.Context, move Move) error {
-	k := s.use(move.Key)
-	s.mu.Lock()
-	claimed, saved := k.claimed, k.saved
-	s.mu.Unlock()
-	err := k.cell.Update(ctx, func(held sidestream.Value) (any, error) {
-		stored, err := decode(held.JSON)
-		found := err == nil
-		switch {
-		case !found && !errors.Is(err, ErrNoCheckpoint):
-			return nil, err
-		case !found && move.From == nil:
-		case held.JSON == nil && saved != nil && *saved == *move.From: // someone deleted the checkpoint's stream
-		case !found, claimed && !held.Ours:
-			return nil, ErrFenced
-		case stored != move.To.inUTC() && (move.From == nil || stored != move.From.inUTC()):
-			return nil, ErrFenced
-		}
-		return move.To, nil
-	})
-	if err == nil {
-		s.noteSaved(ctx, move.Key, k, move.To)
-	}
-	return explain(err)
 }
 
 func (s *Stream) noteSaved(ctx context.Context, key Key, k *streamKey, checkpoint Checkpoint) {

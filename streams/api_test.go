@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -143,4 +144,22 @@ func TestAWrapperKeepsTheOptionalInterfacesOrIsWarned(t *testing.T) {
 		_, err = offsets.NewServer(backend)
 		assert.Equal(t, keeps, err == nil, err)
 	}
+}
+
+type auditedStore struct {
+	*offsets.Stream
+	saves atomic.Int32
+}
+
+func (s *auditedStore) Save(ctx context.Context, key offsets.Key, checkpoint offsets.Checkpoint) error {
+	s.saves.Add(1)
+	return s.Stream.Save(ctx, key, checkpoint)
+}
+
+func TestAStoreThatEmbedsTheDefaultKeepsItsOwnSave(t *testing.T) {
+	client := quietClient(t, memory.New())
+	store := &auditedStore{Stream: offsets.NewStream(client.Transport())}
+	_, err := client.NewReader(t.Context(), "s", ReaderConfig{Name: "r", Store: store})
+	require.NoError(t, err)
+	assert.EqualValues(t, 1, store.saves.Load())
 }

@@ -28,10 +28,13 @@ var errLockLost = errors.New("the name's lock was lost")
 
 // startWriters gives all locks up and waits for the name again if one is lost meanwhile.
 func (p *Producer) startWriters(ctx context.Context) error {
-	for {
-		err := p.awaitName(ctx)
+	for pace := (retry.Backoff{}); ; {
+		err := pace.Wait(ctx)
 		if err == nil {
-			err = wake.ForEach(ctx, len(p.writers), func(ctx context.Context, i int) error { return p.writers[i].start(ctx) })
+			err = p.awaitName(ctx)
+		}
+		if err == nil {
+			err = p.startUnderFirstLock(ctx)
 		}
 		if !errors.Is(err, errLockLost) {
 			return err
@@ -40,6 +43,26 @@ func (p *Producer) startWriters(ctx context.Context) error {
 			w.disconnect()
 		}
 	}
+}
+
+// startUnderFirstLock stops waiting for the other locks if the first is lost, since its
+// next holder waits for them too.
+func (p *Producer) startUnderFirstLock(ctx context.Context) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stopWatching := wake.Go(ctx, func(ctx context.Context) {
+		for p.exclusive && wake.Sleep(ctx, pollInterval) == nil {
+			if err := p.writers[0].checkLock(ctx); errors.Is(err, errLockLost) {
+				cancel(err)
+			}
+		}
+	})
+	err := wake.ForEach(ctx, len(p.writers), func(ctx context.Context, i int) error { return p.writers[i].start(ctx) })
+	stopWatching()
+	if errors.Is(context.Cause(ctx), errLockLost) {
+		return errLockLost
+	}
+	return err
 }
 
 // awaitName takes the first partition's lock before the others are asked for, so that
@@ -52,7 +75,11 @@ func (p *Producer) awaitName(ctx context.Context) error {
 		p.client.log.Warn("runnel: waiting for the producer's name, which another producer holds", "stream", p.stream, "name", p.stamp)
 	})
 	defer warning.Stop()
-	return retry.Forever(ctx, func() error { return p.writers[0].openLink(ctx) })
+	open := func() error { return p.writers[0].openLink(ctx) }
+	if p.config.Exclusive { // a standby outlasts an outage
+		return retry.Forever(ctx, open)
+	}
+	return retry.Call(ctx, open)
 }
 
 // lockName waits for the lock, if the producer asked for it. Where the broker does not
@@ -148,10 +175,16 @@ func (w *writer) recordSequence() {
 			_, err = w.history.Open(p.life, w.checkLock)
 			w.shared.Store(err != nil)
 		case linked && !time.Now().Before(advanceAt):
-			err = w.history.Advance(p.life, w.sequences)
+			err = w.history.CheckBroker(p.life, w.sequences)
+			if err == nil {
+				err = w.history.Advance(p.life, w.sequences)
+			}
 			advanceAt = time.Now().Add(advanceInterval)
 		case p.config.Name != "" && (queued > polled || !linked && p.exclusive):
 			err = w.history.Poll(p.life)
+			if err == nil && linked {
+				err = w.history.CheckBroker(p.life, w.sequences)
+			}
 			polled = confirmed
 		}
 		err = w.ifSuperseded(p.life, err)
@@ -189,8 +222,12 @@ func (p *Producer) finishHistories(ctx context.Context) error {
 		if !w.linked.Load() {
 			return nil
 		}
-		_, stored := w.sequences()
-		return w.ifSuperseded(ctx, w.history.Finish(ctx, stored))
+		err := w.history.CheckBroker(ctx, w.sequences)
+		if err == nil {
+			_, stored := w.sequences()
+			err = w.history.Finish(ctx, stored)
+		}
+		return w.ifSuperseded(ctx, err)
 	})
 	if errors.Is(err, ErrNameTaken) {
 		return err

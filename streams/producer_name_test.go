@@ -29,7 +29,7 @@ func overAMQP(t *testing.T, broker *memory.Broker) uint64 {
 func TestProducersThatShareANameLeaveTheHighestSequence(t *testing.T) {
 	// Each letter is a step of the first producer, or in upper case of the second:
 	// send, close, crash, or wait.
-	for _, steps := range []string{"sSCc", "sScC", "sSsCc", "sSscC", "sSCswc", "sScSwX", "sSCswx", "sCsc", "sScwSwwSC", "sxSwSC"} {
+	for _, steps := range []string{"sSCc", "sScC", "sSsCc", "sSscC", "sSCswc", "sScSwX", "sSCswx", "sCsc", "sScwSwwSC", "sxSwSC", "sSXc"} {
 		synctest.Test(t, func(t *testing.T) {
 			broker, sequence := memory.NewBroker(), uint64(0)
 			connections := [2]*memory.Transport{broker.Connect(), broker.Connect()}
@@ -99,19 +99,21 @@ func TestAnExclusiveProducerThatIsCutOffStopsWhileItsSuccessorRuns(t *testing.T)
 	})
 }
 
-func TestAVisitorThatSendsNothingDoesNotStopAnExclusiveProducer(t *testing.T) {
+func TestAVisitorThatStoresNothingDoesNotStopAnExclusiveProducer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client := quietClient(t, memory.New())
 		holder, err := client.NewProducer(t.Context(), "s", ProducerConfig{Name: "p", Exclusive: true})
 		require.NoError(t, err)
 		require.NoError(t, holder.Publish(t.Context(), Message{Sequence: 1}))
-		require.NoError(t, publishNamed(t, client).Close())
-		require.NoError(t, holder.Publish(t.Context(), Message{Sequence: 2}))
+		behind := publishNamed(t, client)
+		require.NoError(t, holder.Publish(t.Context(), Message{Sequence: 2}, Message{Sequence: 3}))
+		require.NoError(t, behind.Publish(t.Context(), Message{Sequence: 2}))
+		require.NoError(t, behind.Close())
 		time.Sleep(advanceInterval + pollInterval)
 		require.NoError(t, holder.Flush(t.Context()))
 
-		require.NoError(t, publishNamed(t, client, 3).Close())
-		assert.ErrorIs(t, holder.Close(), ErrNameTaken, "one that sends does")
+		publishNamed(t, client, 4) // and has yet to touch the record
+		assert.ErrorIs(t, holder.Close(), ErrNameTaken, "one that stores something does")
 	})
 }
 
@@ -253,5 +255,40 @@ func TestSearchesEndThoughAProducerNeverPauses(t *testing.T) {
 		require.NoError(t, err)
 		assert.ErrorIs(t, first.Load().Close(), ErrNameTaken)
 		assert.Equal(t, first.Load().LastSequence(), second.LastSequence())
+	})
+}
+
+// slowOpener takes its time over the links to some streams.
+type slowOpener struct {
+	*memory.Transport
+	delays map[string]time.Duration
+}
+
+func (s slowOpener) OpenPublisher(ctx context.Context, config transport.PublisherConfig) (transport.Publisher, error) {
+	time.Sleep(s.delays[config.Stream])
+	return s.Transport.OpenPublisher(ctx, config)
+}
+
+func TestLosingTheFirstLockWhileOpeningDoesNotDeadlock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		broker := memory.NewBroker()
+		cut := broker.Connect()
+		first := quietClient(t, slowOpener{cut, map[string]time.Duration{"super-1": time.Second, "super-2": 3 * time.Second}})
+		second := quietClient(t, slowOpener{broker.Connect(), map[string]time.Duration{"super-1": 2 * time.Second}})
+		require.NoError(t, first.Declare(ctx, "super", StreamConfig{Partitions: 3}))
+		var all sync.WaitGroup
+		for _, client := range []*Client{first, second} {
+			all.Go(func() {
+				p, err := client.NewProducer(ctx, "super", ProducerConfig{Name: "p", Exclusive: true})
+				if assert.NoError(t, err) {
+					assert.NoError(t, p.Close())
+				}
+			})
+			time.Sleep(200 * time.Millisecond)
+		}
+		cut.Cut()
+		all.Wait()
 	})
 }

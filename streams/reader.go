@@ -135,7 +135,10 @@ func (c *Client) openReader(ctx context.Context, stream string, config ReaderCon
 
 func (c *Client) storeOrDefault(store offsets.Store) offsets.Store {
 	if store == nil {
-		return offsets.NewStream(c.transport)
+		store = offsets.NewStream(c.transport)
+	}
+	if stream, ok := store.(*offsets.Stream); ok {
+		return stream.Fencing()
 	}
 	return store
 }
@@ -164,7 +167,7 @@ func (r *Reader) newDispatcher(stream string) *dispatcher {
 				config.OnAbandoned(Abandoned(a))
 			}
 		}},
-		Store: config.Store, Name: config.Name, Claim: config.SingleActive,
+		Store: config.Store, Name: config.Name,
 		Manual: config.ManualCommit, CommitEvery: config.CommitEvery, CommitInterval: config.CommitInterval,
 		Log: log, OnError: r.noteError,
 	}

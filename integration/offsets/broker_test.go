@@ -27,7 +27,7 @@ type protocols struct{ native, amqp transport.Transport }
 func TestOnBroker(t *testing.T) {
 	broker := testbroker.New(t, testbroker.Options{})
 	for name, test := range map[string]func(protocols, *testing.T){
-		"StreamOverNative":         func(p protocols, t *testing.T) { p.runSuite(t, offsets.NewStream(p.native), false) },
+		"StreamOverNative":         func(p protocols, t *testing.T) { p.runSuite(t, offsets.NewStream(p.native).Fencing(), false) },
 		"StreamOverAMQP":           func(p protocols, t *testing.T) { p.runSuite(t, retrying{offsets.NewStream(p.amqp)}, false) },
 		"Server":                   protocols.testServer,
 		"AcrossProtocols":          protocols.testAcrossProtocols,
@@ -49,7 +49,7 @@ func TestOnBroker(t *testing.T) {
 	}
 }
 
-// retrying loads again as a reader would. The broker sometimes drops an AMQP
+// retrying tries again as a reader would. The broker sometimes drops an AMQP
 // connection that reads a stream just as a segment is opened.
 type retrying struct{ *offsets.Stream }
 
@@ -61,6 +61,16 @@ func (s retrying) Load(ctx context.Context, key offsets.Key) (checkpoint offsets
 		}
 	}
 	return checkpoint, err
+}
+
+func (s retrying) Swap(ctx context.Context, move offsets.Move) (err error) {
+	for range 3 {
+		err = s.Fencing().Swap(ctx, move)
+		if !errors.Is(err, transport.ErrUnavailable) {
+			break
+		}
+	}
+	return err
 }
 
 func checkpointStream(key offsets.Key) string {

@@ -208,7 +208,7 @@ func (s recordedStore) Load(ctx context.Context, key offsets.Key) (offsets.Check
 }
 
 func (s recordedStore) Claim(ctx context.Context, key offsets.Key) (offsets.Checkpoint, error) {
-	return s.read(claim, func() (offsets.Checkpoint, error) { return s.Stream.Claim(ctx, key) })
+	return s.read(claim, func() (offsets.Checkpoint, error) { return s.Fencing().Claim(ctx, key) })
 }
 
 func (s recordedStore) read(k kind, call func() (offsets.Checkpoint, error)) (offsets.Checkpoint, error) {
@@ -230,7 +230,7 @@ func (s recordedStore) Swap(ctx context.Context, move offsets.Move) error {
 	if move.From != nil {
 		e.From = move.From.Next
 	}
-	return s.record(e, s.Stream.Swap(ctx, move))
+	return s.record(e, s.Fencing().Swap(ctx, move))
 }
 
 func (s recordedStore) record(e event, err error) error {

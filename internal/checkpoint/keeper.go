@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/scan"
@@ -29,6 +30,7 @@ type Keeper struct {
 	// stored is what the store holds, or nil. A save that failed may have landed
 	// all the same, so it is repeated before any other.
 	stored, inDoubt *offsets.Checkpoint
+	superseded      atomic.Bool
 }
 
 // NewKeeper returns a keeper that needs Load before it saves.
@@ -57,8 +59,12 @@ func (k *Keeper) Load(ctx context.Context, claim bool) (checkpoint *offsets.Chec
 		unchanged = k.stored != nil && *k.stored == loaded || k.inDoubt != nil && *k.inDoubt == loaded
 	}
 	k.stored, k.inDoubt = checkpoint, nil
+	k.superseded.Store(false)
 	return checkpoint, unchanged, nil
 }
+
+// Superseded reports whether a save has found that another reader claimed the key.
+func (k *Keeper) Superseded() bool { return k.superseded.Load() }
 
 func storeError(operation string, err error) error {
 	if errors.Is(err, transport.ErrAccessDenied) {
@@ -146,6 +152,8 @@ func (k *Keeper) write(ctx context.Context, checkpoint offsets.Checkpoint) (err 
 		err = k.store.Save(ctx, k.key, checkpoint)
 	}
 	if err != nil {
+		_, claims := k.store.(offsets.Claimer)
+		k.superseded.Store(claims && errors.Is(err, offsets.ErrFenced))
 		k.inDoubt = &checkpoint
 		return storeError("save", err)
 	}

@@ -28,8 +28,6 @@ type Config struct {
 	// Store keeps the checkpoint of Name, and is nil if there is none.
 	Store offsets.Store
 	Name  string
-	// Claim takes the checkpoint over from another member at each Activate.
-	Claim bool
 	// Manual saves only on a commit. Otherwise a save is due after CommitEvery
 	// messages, and each CommitInterval.
 	Manual         bool
@@ -92,7 +90,7 @@ func (p *Partition) Activate(ctx context.Context) (err error) {
 		unchanged bool
 	)
 	if p.keeper != nil {
-		if stored, unchanged, err = p.keeper.Load(ctx, p.config.Claim); err != nil {
+		if stored, unchanged, err = p.keeper.Load(ctx, true); err != nil {
 			return err
 		}
 	}
@@ -134,6 +132,9 @@ func (p *Partition) Consume(ctx context.Context, step func() error) error {
 			return err
 		}
 		p.report()
+		if p.keeper != nil && p.keeper.Superseded() { // at a commit, whose caller may go on
+			return offsets.ErrFenced
+		}
 		if p.savesItself() && p.unsaved >= p.config.CommitEvery {
 			if err := retry.Forever(ctx, func() error { return p.Save(ctx) }); err != nil {
 				return err

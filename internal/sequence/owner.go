@@ -58,8 +58,26 @@ func (h *History) Poll(ctx context.Context) error {
 	return h.whileOurs(ctx, nil)
 }
 
+// CheckBroker fails with ErrSuperseded if the broker has a higher sequence than this
+// producer has queued. That shows a writer that has not touched the record.
+func (h *History) CheckBroker(ctx context.Context, progress func() (queued, confirmed uint64)) error {
+	if h.cell == nil {
+		return nil
+	}
+	remembered, err := h.brokerSequence(ctx)
+	if queued, _ := progress(); err != nil || remembered <= queued {
+		return err
+	}
+	if err := h.lock.Acquire(ctx); err != nil {
+		return err
+	}
+	defer h.lock.Release()
+	h.shared = true
+	return ErrSuperseded
+}
+
 // Raise keeps another producer's record from hiding what this one has stored. It
-// goes by the broker's sequence too, which starts again with a new stream.
+// goes by the broker's sequence, which starts again with a new stream.
 func (h *History) Raise(ctx context.Context, confirmed uint64) error {
 	if err := h.lock.Acquire(ctx); err != nil {
 		return err
@@ -74,10 +92,11 @@ func (h *History) Raise(ctx context.Context, confirmed uint64) error {
 	}
 	err = h.cell.Update(ctx, func(held sidestream.Value) (any, error) {
 		r, err := h.parse(held.JSON)
-		if err != nil || min(confirmed, remembered) <= r.Sequence {
+		// A producer that is behind has stored nothing, and must not disturb the owner.
+		if behind := confirmed < remembered && !r.Closed; err != nil || behind || remembered <= r.Sequence {
 			return nil, err
 		}
-		r.Sequence, r.Closed, r.Tracked = min(confirmed, remembered), false, false
+		r.Sequence, r.Closed, r.Tracked = remembered, false, false
 		return r, nil
 	})
 	if err == nil {

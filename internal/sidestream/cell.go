@@ -168,7 +168,7 @@ func (c *Cell) Update(ctx context.Context, change func(Value) (any, error)) erro
 				if r.Value, err = json.Marshal(next); err != nil {
 					return err
 				}
-			case leftVoid: // version 1 readers take the last record for the value
+			case leftVoid && c.known.value != nil: // version 1 readers take the last record for the value
 				r.Owner, r.Value = c.known.owner, c.known.value
 			case current:
 				return nil

@@ -110,6 +110,8 @@ func TestTheOrderOfTheLogDecides(t *testing.T) {
 		"and makes a later one void":                {[]string{one, `{"v":1,"value":3}`, void}, "3"},
 		"a probe does not":                          {[]string{one, `{"v":1,"probe":"p","value":1}`, two}, "2"},
 		"a probe does not revive a void record":     {[]string{one, two, void, `{"v":1,"probe":"p","origin":2,"value":9}`, void}, "2"},
+		"nor does a version 1 probe that is last":   {[]string{one, two, void, `{"v":1,"probe":"p","origin":2,"value":9}`}, "2"},
+		"a writer that knew a deleted stream":       {[]string{one, `{"v":1,"after":500,"value":9}`}, "1"},
 		"a stale probe does not hide a later value": {[]string{one, two, void, `{"v":1,"probe":"p","value":1}`}, "2"},
 	} {
 		value, err := New(streamtest.New(t, streamtest.Texts(c.log...)...), "s").Peek(t.Context())

@@ -41,6 +41,8 @@ func parseRecord(m *transport.Message) (r record, err error) {
 // readFrom returns where a reading must begin that ends with r, at offset.
 func (r record) readFrom(offset uint64) uint64 {
 	switch {
+	case r.Probe != "" && r.Owner == "": // version 1 can take a void record for the value
+		return 0
 	case r.Probe != "": // a value may have been stored while it was on its way
 		return r.Origin
 	case r.After == nil || *r.After == offset:
@@ -70,7 +72,8 @@ func (s *state) apply(r record, offset uint64) bool {
 			return false
 		}
 		offset = r.Origin
-	case r.After != nil && *r.After < s.valueEnd && !s.refutedBy(*r.After):
+	case r.After != nil && *r.After > offset, // its writer knew a stream that was deleted since
+		r.After != nil && *r.After < s.valueEnd && !s.refutedBy(*r.After):
 		s.voidEnd = offset + 1
 		return false
 	case r.Value == nil:

@@ -1,6 +1,7 @@
 package transporttest
 
 import (
+	"context"
 	"time"
 
 	"github.com/runnel/runnel/offsets"
@@ -27,13 +28,33 @@ func (fencingTests) AnOldReaderCannotMoveTheCheckpointBack(f *fixture) {
 	f.Equal(numbers(2, 10), f.resume(stream), "a rewind still works")
 }
 
+func (fencingTests) TheNewerOfTwoReadersGoesOn(f *fixture) {
+	stream := f.stream(numbered(0, 10)...)
+	old := f.another().reader(stream, whole(named()))
+	f.take(old, 4)
+	successor := f.reader(stream, whole(named()))
+	f.ErrorIs(old.Close(), streams.ErrFenced)
+	f.Equal(numbers(0, 10), bodies(f.drain(successor)))
+}
+
+func (fencingTests) AFencedCommitStopsTheReader(f *fixture) {
+	stream, config := f.stream(text("a")), named()
+	config.ManualCommit = true
+	old := f.another().reader(stream, config)
+	f.resume(stream)
+	f.ErrorIs(old.Run(f.ctx, func(ctx context.Context, m *streams.Message) error {
+		_ = old.Commit(ctx, m)
+		return nil
+	}), streams.ErrFenced)
+}
+
 func (fencingTests) AClaimFencesBeforeTheCheckpointMoves(f *fixture) {
 	stream := f.stream(numbered(0, 3)...)
 	f.resume(stream)
 	key := offsets.Key{Stream: stream, Reader: named().Name}
-	old, successor := offsets.NewStream(f.another().transport), offsets.NewStream(f.transport)
+	old, successor := offsets.NewStream(f.another().transport).Fencing(), offsets.NewStream(f.transport).Fencing()
 	var from offsets.Checkpoint
-	for _, store := range []*offsets.Stream{old, successor} {
+	for _, store := range []offsets.Claimer{old, successor} {
 		var err error
 		from, err = store.Claim(f.ctx, key)
 		f.NoError(err)
