@@ -128,10 +128,13 @@ func (h *History) find(ctx context.Context, value json.RawMessage, search func(c
 	var end transport.End
 	// A name that has stored nothing may be on an empty stream, whose end is slow to
 	// find over AMQP. The first Advance makes up for that.
-	if unused := last.Closed && last.Next == 0; !unused || h.tracker != nil {
-		if end, err = h.transport.End(ctx, h.stream); err != nil {
-			return record{}, err
-		}
+	if unused := last.Closed && last.Next == 0; unused && h.tracker == nil {
+		err = h.checkReadable(ctx)
+	} else {
+		end, err = h.transport.End(ctx, h.stream)
+	}
+	if err != nil {
+		return record{}, err
 	}
 	var remembered, stamped uint64
 	if h.cell != nil {

@@ -41,3 +41,12 @@ func (h *History) lastStamp(ctx context.Context, floor uint64, end transport.End
 		}
 	}
 }
+
+// checkReadable makes a producer that could not search fail now, not at its first reconnect.
+func (h *History) checkReadable(ctx context.Context) error {
+	link, err := h.transport.Subscribe(ctx, transport.SubscriptionConfig{Stream: h.stream, Prefetch: 1})
+	if err == nil {
+		link.Close()
+	}
+	return err
+}
