@@ -5,7 +5,7 @@ import (
 	"math"
 
 	"github.com/runnel/runnel/internal/amqp10"
-	"github.com/runnel/runnel/native/internal/compress"
+	"github.com/runnel/runnel/internal/compress"
 	"github.com/runnel/runnel/native/internal/wire"
 	"github.com/runnel/runnel/transport"
 )

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel/runnel/native/internal/compress"
+	"github.com/runnel/runnel/internal/compress"
 	"github.com/runnel/runnel/native/internal/wire"
 	"github.com/runnel/runnel/transport"
 )

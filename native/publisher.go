@@ -7,9 +7,9 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/runnel/runnel/internal/compress"
 	"github.com/runnel/runnel/internal/pool"
 	"github.com/runnel/runnel/internal/wake"
-	"github.com/runnel/runnel/native/internal/compress"
 	"github.com/runnel/runnel/native/internal/wire"
 	"github.com/runnel/runnel/transport"
 )

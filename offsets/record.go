@@ -18,17 +18,18 @@ type record struct {
 	Fingerprint string    `json:"fingerprint,omitempty"`
 	Passed      uint64    `json:"passed,omitempty"`
 	Since       time.Time `json:"since,omitzero"`
+	Index       int       `json:"index,omitempty"`
 }
 
 // MarshalJSON returns the record that stores keep, which every later release
 // can read:
 //
-//	{"v":1,"next":42,"fingerprint":"00000000deadbeef","passed":50,"since":"2025-01-02T03:04:05Z"}
+//	{"v":1,"next":42,"fingerprint":"00000000deadbeef","passed":50,"since":"2025-01-02T03:04:05Z","index":7}
 //
-// The last three fields are left out when zero. Equal checkpoints give equal
+// The last four fields are left out when zero. Equal checkpoints give equal
 // bytes.
 func (c Checkpoint) MarshalJSON() ([]byte, error) {
-	stored := record{Version: recordVersion, Next: &c.Next, Passed: c.Passed, Since: c.Since.UTC()}
+	stored := record{Version: recordVersion, Next: &c.Next, Passed: c.Passed, Since: c.Since.UTC(), Index: c.Index}
 	if c.Fingerprint != 0 {
 		stored.Fingerprint = fmt.Sprintf("%016x", c.Fingerprint)
 	}
@@ -65,7 +66,10 @@ func parseRecord(data []byte) (Checkpoint, error) {
 	if stored.Next == nil {
 		return Checkpoint{}, errors.New(`"next" is missing`)
 	}
-	checkpoint := Checkpoint{Next: *stored.Next, Passed: stored.Passed, Since: stored.Since.UTC()}
+	if stored.Index < 0 {
+		return Checkpoint{}, errors.New(`"index" is negative`)
+	}
+	checkpoint := Checkpoint{Next: *stored.Next, Passed: stored.Passed, Since: stored.Since.UTC(), Index: stored.Index}
 	if stored.Fingerprint != "" {
 		fingerprint, err := strconv.ParseUint(stored.Fingerprint, 16, 64)
 		if err != nil {

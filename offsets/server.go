@@ -13,7 +13,8 @@ import (
 // stream clients do, and needs only read permission on the stream.
 //
 // It keeps Next alone. So it cannot notice a stream that was created again, and
-// messages that passed an incomplete split one are repeated after a restart.
+// messages that passed an incomplete split one are repeated after a restart, as is
+// the start of a bundle in which the reader stopped.
 // Each save takes an offset in the stream, and retention erases a checkpoint
 // once it passes it.
 type Server struct {

@@ -28,6 +28,9 @@ type Checkpoint struct {
 	// Passed is zero unless Next is held back at a split message that is not yet
 	// complete. Then the messages below Passed are not delivered again.
 	Passed uint64
+	// Index is zero unless reading stopped inside a bundle, which lies at Next or,
+	// if that is set, at Passed. Then its messages below Index are not delivered again.
+	Index int
 	// Since is zero unless the stream only seemed empty when the reader started
 	// at its end. Then reading resumes at this time, in whole seconds and UTC.
 	Since time.Time

@@ -14,6 +14,7 @@ import (
 const (
 	SourceStreamHeader = "runnel-source-stream" // the stream or partition
 	SourceOffsetHeader = "runnel-source-offset" // an int64
+	SourceIndexHeader  = "runnel-source-index"  // an int64, unless the Index is 0
 	SourceReaderHeader = "runnel-source-reader" // the reader's name, or ""
 	CauseHeader        = "runnel-cause"         // the error's text
 )
@@ -107,10 +108,14 @@ func (s *deadLetters) close() {
 func (s *deadLetters) publish(ctx context.Context, request *deadLetterRequest, batch []*Message, tally *Tally) error {
 	copies := make([]Message, len(batch))
 	for i, m := range batch {
-		copies[i] = republish.DeadLetter(*m, map[string]any{
+		origin := map[string]any{
 			SourceStreamHeader: tally.Stream, SourceOffsetHeader: int64(m.Offset),
 			SourceReaderHeader: tally.Reader, CauseHeader: republish.Text(request.Error(), 1024),
-		})
+		}
+		if m.Index > 0 {
+			origin[SourceIndexHeader] = int64(m.Index)
+		}
+		copies[i] = republish.DeadLetter(*m, origin)
 	}
 	var producer *Producer
 	err := retry.Forever(ctx, func() (err error) {

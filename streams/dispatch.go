@@ -15,14 +15,18 @@ import (
 const longestRetryDelay = time.Minute
 
 // HandlerError is a handler's failure that stopped a run. The message at Offset
-// is unhandled, and is the first that the reader delivers next time.
+// and Index is unhandled, and is the first that the reader delivers next time.
 type HandlerError struct {
 	Stream string
 	Offset uint64
+	Index  int
 	Err    error
 }
 
 func (e *HandlerError) Error() string {
+	if e.Index > 0 {
+		return fmt.Sprintf("the handler failed at offset %d, index %d: %v", e.Offset, e.Index, e.Err)
+	}
 	return fmt.Sprintf("the handler failed at offset %d: %v", e.Offset, e.Err)
 }
 
@@ -151,7 +155,8 @@ func (d *dispatcher) applyResult(ctx, stop context.Context, handler batchHandler
 		}
 	}
 	if err != nil {
-		return &HandlerError{Stream: d.Stream(), Offset: d.Pending()[0].Offset, Err: err}
+		first := &d.Pending()[0]
+		return &HandlerError{Stream: d.Stream(), Offset: first.Offset, Index: first.Index, Err: err}
 	}
 	d.Advance(len(batch))
 	return nil

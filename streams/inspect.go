@@ -62,7 +62,8 @@ type Place struct {
 	// Checkpoint is nil if the reader has none.
 	Checkpoint *offsets.Checkpoint
 	// Lag is how many retained offsets lie after the checkpoint, or all of them if
-	// there is none. As offsets have gaps, there may be fewer messages.
+	// there is none. As offsets have gaps, there may be fewer messages, and as a
+	// bundle takes one offset, many more.
 	Lag uint64
 }
 
@@ -97,7 +98,7 @@ func (c *Client) place(ctx context.Context, store offsets.Store, key offsets.Key
 		return place, err
 	}
 	place.Extent, err = c.extent(ctx, key.Stream)
-	place.Lag = place.Next - min(max(checkpoint.Mark(stored).Next, place.First), place.Next)
+	place.Lag = place.Next - min(max(checkpoint.PlaceOf(stored).Position(), place.First), place.Next)
 	return place, err
 }
 

@@ -26,6 +26,7 @@ import (
 //
 //	Stream   string // the stream or partition that holds it
 //	Offset   uint64 // its place there
+//	Index    int    // its place in a bundle, whose messages share an Offset
 //	Producer string // the name of a producer that deduplicates
 //	Partial  bool   // another client's message could not be decoded in full
 //

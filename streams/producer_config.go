@@ -18,7 +18,8 @@ type ProducerConfig struct {
 	// stops this one with ErrNameTaken if it loses the name, as it can while it is
 	// paused or cut off. Over AMQP that is always so. Natively a second producer is
 	// otherwise admitted with a warning, and the broker confirms and discards
-	// whichever sequences are behind.
+	// whichever sequences are behind. A Name with Bundle, Pack or Compression is
+	// always exclusive.
 	Exclusive bool
 	// Deduplicate is Name for reconnects alone. The producer makes up a name, which
 	// readers see as Message.Producer, and numbers the messages itself, so they must
@@ -30,14 +31,19 @@ type ProducerConfig struct {
 	// the default, or by binding key.
 	Route Route
 
+	// Bundle stores many messages as one, which is the fastest way on either
+	// protocol. Runnel's readers open bundles by themselves, but other libraries
+	// see the bundle. Bundles grow with the load, and a lone message is stored as it
+	// is. Only neighbours with the same Filter share one.
+	Bundle bool
 	// Pack puts many messages in one log entry, which is several times faster
-	// for small ones, and readable over both protocols. It is a hint: AMQP
-	// ignores it, as do messages with a Filter. It is refused with Name.
+	// for small ones, and readable by every client. It is a hint: AMQP ignores it,
+	// as do messages with a Filter, and so does Bundle.
 	Pack bool
-	// Compression packs messages and compresses each entry. AMQP cannot write
-	// them, and for readers over AMQP the broker skips such messages
-	// without a word. Messages with a Filter are not compressed. It is refused
-	// with Name.
+	// Compression with Bundle compresses each bundle, on either protocol. Without
+	// Bundle it packs messages and compresses each entry. AMQP cannot write those,
+	// and for readers over AMQP the broker skips them without a word. Messages with
+	// a Filter are then not compressed.
 	Compression Compression
 	// Split allows bodies of up to MaxSplitBodyBytes, by storing those over
 	// MaxBodyBytes in parts. Runnel's readers put them together again.
@@ -64,10 +70,10 @@ func (c ProducerConfig) withDefaults() (ProducerConfig, error) {
 		return c, invalidConfig("Exclusive needs a Name")
 	case c.Name == "":
 		return c, nil
-	case c.Pack || c.Compression != NoCompression:
-		return c, invalidConfig("Pack and Compression cannot go with Name: the broker deduplicates whole entries, " +
-			"and after a restart they would hold other messages")
 	}
+	// The broker deduplicates a group of messages as one. So a successor, whose groups
+	// differ, must be sure that none of ours can still land.
+	c.Exclusive = c.Exclusive || c.Bundle || c.Pack || c.Compression != NoCompression
 	return c, checkName("a producer's Name", c.Name)
 }
 

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/runnel/runnel/internal/bundle"
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/sequence"
 	"github.com/runnel/runnel/internal/wake"
@@ -49,15 +50,20 @@ func (w *writer) openLink(ctx context.Context) error {
 		return nil
 	}
 	p := w.producer
-	link, err := p.client.transport.OpenPublisher(ctx, transport.PublisherConfig{
-		Stream: w.stream, Name: p.stamp, Pack: p.config.Pack, Compression: p.config.Compression, Owner: p.owner,
-	})
+	config := transport.PublisherConfig{Stream: w.stream, Name: p.stamp, Owner: p.owner}
+	if !p.config.Bundle {
+		config.Pack, config.Compression = p.config.Pack, p.config.Compression
+	}
+	link, err := p.client.transport.OpenPublisher(ctx, config)
 	if err != nil {
 		return err
 	}
 	if err := w.lockName(ctx, link); err != nil {
 		link.Close()
 		return err
+	}
+	if p.config.Bundle {
+		link = bundle.NewPublisher(link, p.config.Compression)
 	}
 	w.link = link
 	return nil

@@ -11,6 +11,9 @@ const (
 	// batchesInFlight makes a writer that is ahead of the broker fill larger
 	// batches, instead of writing more of them.
 	batchesInFlight = 32
+	// bundlesInFlight is the same for a bundle that has room left. Over AMQP a small
+	// one costs the broker as much as a large one.
+	bundlesInFlight = 2
 	maxSpareEntries = 64
 )
 
@@ -96,6 +99,9 @@ func (w *writer) take() (batch transport.Batch, fresh int) {
 	}
 	e := w.entries[w.sent]
 	if e == w.open {
+		if p.config.Bundle && w.sent >= bundlesInFlight {
+			return nil, 0
+		}
 		w.open = nil
 	}
 	w.writing = e

@@ -226,7 +226,7 @@ func (r *Reader) Commit(ctx context.Context, m *Message) error {
 	if err == nil {
 		ctx, cancel := wake.Either(ctx, r.grace)
 		defer cancel()
-		err = r.byStream[m.Stream].Keeper().Commit(ctx, m.Offset)
+		err = r.byStream[m.Stream].Keeper().Commit(ctx, m)
 	}
 	return during("commit in", m.Stream, err)
 }
@@ -239,7 +239,7 @@ func (r *Reader) Commit(ctx context.Context, m *Message) error {
 func (r *Reader) CommitWith(ctx context.Context, m *Message, save func(context.Context, offsets.Move) error) error {
 	err := r.checkCommit(m)
 	if err == nil {
-		err = r.byStream[m.Stream].Keeper().CommitWith(ctx, m.Offset, save)
+		err = r.byStream[m.Stream].Keeper().CommitWith(ctx, m, save)
 	}
 	return during("commit in", m.Stream, err)
 }

@@ -34,7 +34,8 @@ type PartitionStats struct {
 	// InFlight counts the messages that are decoded and not yet handled.
 	InFlight int
 	// Lag is how many offsets lie between Position and the end of the stream. As
-	// offsets have gaps, there may be fewer messages.
+	// offsets have gaps, there may be fewer messages, and as a bundle takes one
+	// offset, many more.
 	Lag uint64
 }
 

@@ -27,6 +27,9 @@ type Message struct {
 	// partition, in a super stream. Both are ignored when sending.
 	Stream string
 	Offset uint64
+	// Index is a delivered message's place in its bundle, from 0. The messages of a
+	// bundle share an Offset. It is ignored when sending.
+	Index int
 
 	// Key chooses the partition of a super stream.
 	Key string

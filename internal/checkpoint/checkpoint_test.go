@@ -14,13 +14,15 @@ import (
 
 var key = offsets.Key{Stream: "s", Reader: "r"}
 
+func at(next uint64) Place { return Place{Mark: scan.Mark{Next: next}} }
+
 // threePending returns a keeper whose messages at 0, 1 and 2 are unhandled.
 func threePending(t *testing.T, store offsets.Store, manual bool) (*Keeper, *Progress) {
 	progress := new(Progress)
 	k := NewKeeper(store, key, progress, manual)
 	require.NoError(t, k.SaveStart(t.Context(), offsets.Checkpoint{}))
 	progress.SetActive(true)
-	progress.Extend([]scan.Mark{{Next: 1}, {Next: 2}, {Next: 3}}, scan.Mark{Next: 3}, 3, nil)
+	progress.Extend(Fetched{Places: []Place{at(1), at(2), at(3)}, After: at(3), Incomplete: 3})
 	return k, progress
 }
 
@@ -37,10 +39,10 @@ func TestASaveCoversWhatIsHandledAndACommitWhatIsNamed(t *testing.T) {
 		progress.Advance(1)
 		require.NoError(t, k.Save(t.Context()))
 		assert.Equal(t, afterSave, next(t, store))
-		require.NoError(t, k.Commit(t.Context(), 1))
-		require.NoError(t, k.Commit(t.Context(), 0))
+		require.NoError(t, k.Commit(t.Context(), &transport.Message{Offset: 1}))
+		require.NoError(t, k.Commit(t.Context(), &transport.Message{Offset: 0}))
 		assert.EqualValues(t, 2, next(t, store), "a checkpoint never goes back")
-		assert.ErrorIs(t, k.Commit(t.Context(), 3), transport.ErrInvalidConfig)
+		assert.ErrorIs(t, k.Commit(t.Context(), &transport.Message{Offset: 3}), transport.ErrInvalidConfig)
 	}
 }
 
@@ -86,9 +88,9 @@ func TestACheckpointStaysAtTheStartOfAnUnhandledSplitMessage(t *testing.T) {
 	var p Progress
 	p.Reset(offsets.Checkpoint{Next: 10}, false)
 	// Parts at 10 and 12, a plain message at 11, and another's first part at 13.
-	p.Extend([]scan.Mark{{Next: 12}, {Next: 13}}, scan.Mark{Next: 14}, 13, []scan.Span{{First: 10, Last: 12}})
+	p.Extend(Fetched{Places: []Place{at(12), at(13)}, After: at(14), Incomplete: 13, Spans: []scan.Span{{First: 10, Last: 12}}})
 	for _, want := range []offsets.Checkpoint{{Next: 10}, {Next: 10, Passed: 12}, {Next: 13, Passed: 14}} {
-		assert.Equal(t, want, p.checkpoint(scan.Mark{}, true))
+		assert.Equal(t, want, p.checkpoint(Place{}, true))
 		p.Advance(1)
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 
 	"github.com/runnel/runnel/internal/retry"
-	"github.com/runnel/runnel/internal/scan"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/transport"
@@ -80,15 +79,15 @@ func (k *Keeper) SaveStart(ctx context.Context, start offsets.Checkpoint) error 
 }
 
 // Save stores all that is handled, if that changes anything. It tries once.
-func (k *Keeper) Save(ctx context.Context) error { return k.save(ctx, scan.Mark{}) }
+func (k *Keeper) Save(ctx context.Context) error { return k.save(ctx, Place{}) }
 
-// save stores a place no earlier than mark.
-func (k *Keeper) save(ctx context.Context, mark scan.Mark) error {
+// save stores a place no earlier than the one given.
+func (k *Keeper) save(ctx context.Context, place Place) error {
 	return k.locked(ctx, func() error {
 		if !k.progress.State().Active {
 			return errInactive
 		}
-		checkpoint := k.progress.checkpoint(mark, !k.manual)
+		checkpoint := k.progress.checkpoint(place, !k.manual)
 		if k.stored != nil && *k.stored == checkpoint {
 			return nil
 		}
@@ -101,17 +100,17 @@ func (k *Keeper) save(ctx context.Context, mark scan.Mark) error {
 }
 
 // Commit stores the place after a delivered message, riding out passing failures.
-func (k *Keeper) Commit(ctx context.Context, offset uint64) error {
-	mark, err := k.progress.markAfter(offset)
+func (k *Keeper) Commit(ctx context.Context, m *transport.Message) error {
+	place, err := k.progress.placeAfter(m.Offset, m.Index)
 	if err != nil {
 		return err
 	}
-	return retry.Call(ctx, func() error { return k.save(ctx, mark) })
+	return retry.Call(ctx, func() error { return k.save(ctx, place) })
 }
 
 // CommitWith leaves the storing of the place after a delivered message to store.
-func (k *Keeper) CommitWith(ctx context.Context, offset uint64, store func(context.Context, offsets.Move) error) error {
-	mark, err := k.progress.markAfter(offset)
+func (k *Keeper) CommitWith(ctx context.Context, m *transport.Message, store func(context.Context, offsets.Move) error) error {
+	place, err := k.progress.placeAfter(m.Offset, m.Index)
 	if err != nil {
 		return err
 	}
@@ -119,10 +118,10 @@ func (k *Keeper) CommitWith(ctx context.Context, offset uint64, store func(conte
 		if !k.progress.State().Active {
 			return errInactive
 		}
-		if mark.Next <= Mark(*k.stored).Next {
-			return fmt.Errorf("%w: it has already passed offset %d", offsets.ErrFenced, offset)
+		if !PlaceOf(*k.stored).before(place) {
+			return fmt.Errorf("%w: it has already passed offset %d", offsets.ErrFenced, m.Offset)
 		}
-		from, to := *k.stored, k.progress.checkpoint(mark, false)
+		from, to := *k.stored, k.progress.checkpoint(place, false)
 		if err := store(ctx, offsets.Move{Key: k.key, From: &from, To: to}); err != nil {
 			return err
 		}

@@ -22,41 +22,41 @@ type Progress struct {
 
 	mu     sync.Mutex // is taken last: nothing is called while it is held
 	active bool
-	// marks lie after each pending message, and no two share an offset.
-	// They are taken before the handler
-	// can change it. The other two lie before the first of those, and after
-	// everything fetched, filtered out or not.
-	marks         []scan.Mark
-	before, after scan.Mark
-	committed     scan.Mark // by the latest save or commit
+	// places lie after each pending message. They are taken before the handler can
+	// change it. The other two lie before the first of those, and after everything
+	// fetched, filtered out or not.
+	places        []Place
+	before, after Place
+	committed     Place // by the latest save or commit
 	since         time.Time
 	// finished is set when everything before Until is handled.
 	finished bool
-	// incomplete is the lowest offset that a split message may still need, and
-	// spans are the complete ones that no checkpoint has passed.
+	// incomplete is the lowest offset that a split message may still need.
 	incomplete uint64
-	spans      []scan.Span
+	// The complete split messages and the bundles that no checkpoint has passed.
+	spans   []scan.Span
+	bundles []Bundle
 }
 
-// Mark returns the place after the last message that a checkpoint has passed.
-func Mark(c offsets.Checkpoint) scan.Mark {
-	return scan.Mark{Next: max(c.Next, c.Passed), Fingerprint: c.Fingerprint}
-}
-
-func later(a, b scan.Mark) scan.Mark {
-	if b.Next > a.Next {
-		return b
-	}
-	return a
+// Fetched is what a partition adds to its pending messages.
+type Fetched struct {
+	// Places lie after each message, and After is past those filtered out too.
+	Places []Place
+	After  Place
+	// Incomplete is the lowest offset that a split message may still need.
+	Incomplete uint64
+	// Spans and Bundles are kept until a save passes them.
+	Spans   []scan.Span
+	Bundles []Bundle
 }
 
 // Reset starts again at a checkpoint, with nothing pending.
 func (p *Progress) Reset(start offsets.Checkpoint, finished bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	mark := Mark(start)
-	p.marks, p.before, p.after, p.committed = p.marks[:0], mark, mark, mark
-	p.since, p.finished, p.incomplete, p.spans = start.Since, finished, start.Next, nil
+	place := PlaceOf(start)
+	p.places, p.before, p.after, p.committed = p.places[:0], place, place, place
+	p.since, p.finished, p.incomplete, p.spans, p.bundles = start.Since, finished, start.Next, nil, nil
 	p.handled.Store(0)
 }
 
@@ -81,24 +81,24 @@ func (p *Progress) Finish() {
 }
 
 // Extend forgets the handled messages, and adds newly fetched ones.
-func (p *Progress) Extend(marks []scan.Mark, after scan.Mark, incomplete uint64, spans []scan.Span) {
+func (p *Progress) Extend(f Fetched) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.before = p.reached()
-	p.marks = slices.Delete(p.marks, 0, int(p.handled.Swap(0)))
-	p.marks, p.spans = append(p.marks, marks...), append(p.spans, spans...)
-	p.after, p.incomplete = later(p.after, after), incomplete
+	p.places = append(slices.Delete(p.places, 0, int(p.handled.Swap(0))), f.Places...)
+	p.spans, p.bundles = append(p.spans, f.Spans...), append(p.bundles, f.Bundles...)
+	p.after, p.incomplete = later(p.after, f.After), f.Incomplete
 }
 
 // reached returns the place before the first unhandled message. The lock is held.
-func (p *Progress) reached() scan.Mark {
-	mark := p.before
-	if handled := int(p.handled.Load()); handled == len(p.marks) {
-		mark = p.after
+func (p *Progress) reached() Place {
+	place := p.before
+	if handled := int(p.handled.Load()); handled == len(p.places) {
+		place = p.after
 	} else if handled > 0 {
-		mark = p.marks[handled-1]
+		place = p.places[handled-1]
 	}
-	return later(mark, p.committed)
+	return later(place, p.committed)
 }
 
 // SkipCommitted counts the messages that were committed by hand as handled. Only
@@ -106,46 +106,52 @@ func (p *Progress) reached() scan.Mark {
 func (p *Progress) SkipCommitted() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for i := int(p.handled.Load()); i < len(p.marks) && p.marks[i].Next <= p.committed.Next; i++ {
+	for i := int(p.handled.Load()); i < len(p.places) && !p.committed.before(p.places[i]); i++ {
 		p.handled.Add(1)
 	}
 }
 
-// markAfter finds the place after a message that has been delivered.
-func (p *Progress) markAfter(offset uint64) (scan.Mark, error) {
+// placeAfter finds the place after a message that has been delivered.
+func (p *Progress) placeAfter(offset uint64, index int) (Place, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	i, found := slices.BinarySearchFunc(p.marks, offset+1, func(m scan.Mark, next uint64) int { return cmp.Compare(m.Next, next) })
+	place := Place{Mark: scan.Mark{Next: offset + 1, Fingerprint: scan.AnyMessage}}
+	b, bundled := slices.BinarySearchFunc(p.bundles, place.Next, func(b Bundle, next uint64) int { return cmp.Compare(b.Next, next) })
+	i, pending := slices.BinarySearchFunc(p.places, place.Next, func(p Place, next uint64) int { return cmp.Compare(p.Next, next) })
 	switch {
-	case found:
-		return p.marks[i], nil
-	case p.before.Next == offset+1:
-		return p.before, nil
-	case offset < p.after.Next:
-		return scan.Mark{Next: offset + 1, Fingerprint: scan.AnyMessage}, nil
+	case bundled:
+		place = p.bundles[b].After(index)
+	case pending && p.places[i].Index == 0:
+		place = p.places[i]
+	case p.before.Next == place.Next:
+		place = p.before
 	}
-	return scan.Mark{}, fmt.Errorf("%w: this reader has not delivered offset %d", transport.ErrInvalidConfig, offset)
+	if p.after.before(place) {
+		return place, fmt.Errorf("%w: this reader has not delivered offset %d", transport.ErrInvalidConfig, offset)
+	}
+	return place, nil
 }
 
-// checkpoint returns the checkpoint at a mark or, if that is later, at the last
+// checkpoint returns the checkpoint at a place or, if that is later, at the last
 // commit. With handled, it also covers all that is handled.
-func (p *Progress) checkpoint(mark scan.Mark, handled bool) offsets.Checkpoint {
+func (p *Progress) checkpoint(place Place, handled bool) offsets.Checkpoint {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	mark = later(p.committed, mark)
+	place = later(p.committed, place)
 	if handled {
-		mark = later(mark, p.reached())
+		place = later(place, p.reached())
 	}
-	checkpoint := offsets.Checkpoint{Next: min(mark.Next, p.incomplete), Fingerprint: mark.Fingerprint}
+	position := place.Position()
+	checkpoint := offsets.Checkpoint{Next: min(position, p.incomplete), Fingerprint: place.Fingerprint, Index: place.Index}
 	for _, s := range p.spans {
-		if s.Last >= mark.Next {
+		if s.Last >= position {
 			checkpoint.Next = min(checkpoint.Next, s.First)
 		}
 	}
-	if checkpoint.Next < mark.Next {
-		checkpoint.Passed = mark.Next
+	if checkpoint.Next < position {
+		checkpoint.Passed = position
 	}
-	if mark.Next == 0 {
+	if place.Next == 0 {
 		checkpoint.Since = p.since
 	}
 	return checkpoint
@@ -155,8 +161,10 @@ func (p *Progress) checkpoint(mark scan.Mark, handled bool) offsets.Checkpoint {
 func (p *Progress) saved(checkpoint offsets.Checkpoint) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.committed = later(p.committed, Mark(checkpoint))
-	p.spans = slices.DeleteFunc(p.spans, func(s scan.Span) bool { return s.Last < p.committed.Next })
+	p.committed = later(p.committed, PlaceOf(checkpoint))
+	position := p.committed.Position()
+	p.spans = slices.DeleteFunc(p.spans, func(s scan.Span) bool { return s.Last < position })
+	p.bundles = slices.DeleteFunc(p.bundles, func(b Bundle) bool { return b.Next <= position })
 }
 
 // State is a snapshot of a Progress.
@@ -171,5 +179,5 @@ type State struct {
 func (p *Progress) State() State {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return State{p.active, p.finished, p.reached().Next, p.after.Next, len(p.marks) - int(p.handled.Load())}
+	return State{p.active, p.finished, p.reached().Position(), p.after.Next, len(p.places) - int(p.handled.Load())}
 }

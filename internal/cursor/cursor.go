@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/runnel/runnel/internal/checkpoint"
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/scan"
 	"github.com/runnel/runnel/internal/wake"
@@ -91,7 +92,7 @@ func (c *Cursor) Place(ctx context.Context, stored *offsets.Checkpoint) (start o
 		return start, err
 	}
 	c.next, c.since = start.Next, start.Since
-	c.last = scan.Mark{Next: max(start.Next, start.Passed), Fingerprint: start.Fingerprint}
+	c.last = checkpoint.PlaceOf(start).Mark
 	if stored == nil {
 		c.firstLink = new(c.firstPosition())
 	}

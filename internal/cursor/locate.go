@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/runnel/runnel/internal/bundle"
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/scan"
 	"github.com/runnel/runnel/internal/split"
@@ -108,7 +109,9 @@ func (l *locator) start(ctx context.Context, from Position) (offsets.Checkpoint,
 		found = true
 	case end.Next == 0:
 	case from.Kind == AtTail:
-		offset, found, err = l.tail(ctx, from.Count, end.Next)
+		if start, found, err := l.tail(ctx, from.Count, end.Next); err != nil || found {
+			return start, err
+		}
 	case from.Kind == AtTime:
 		offset, found, err = l.resolve(ctx, from)
 	}
@@ -160,23 +163,42 @@ func (l *locator) resolve(ctx context.Context, p Position) (uint64, bool, error)
 	return l.transport.Resolve(ctx, l.stream, at)
 }
 
+// firstTailRange is small, as one offset may be a bundle of thousands.
+const firstTailRange = 16
+
 // tail counts messages back from the end, since offsets have gaps. A split
-// message counts where it ends.
-func (l *locator) tail(ctx context.Context, wanted int, end uint64) (start uint64, found bool, err error) {
+// message counts where it ends, and a bundle for all that it holds.
+func (l *locator) tail(ctx context.Context, wanted int, end uint64) (start offsets.Checkpoint, found bool, err error) {
 	if wanted == 0 {
-		return 0, false, nil
+		return start, false, nil
 	}
-	var latest []uint64 // the last offsets of the current range, no more than wanted
-	err = scan.Backward(ctx, l.transport, l.stream, 0, end, uint64(wanted), func(m *transport.Message) {
-		if split.EndsMessage(m) && (l.selects == nil || l.selects(m)) {
-			latest = append(latest[max(len(latest)+1-wanted, 0):], m.Offset)
+	type stored struct {
+		offset uint64
+		count  int
+	}
+	var (
+		bundles bundle.Reader
+		latest  []stored // of the current range, with no more than is wanted
+		total   int
+	)
+	err = scan.Backward(ctx, l.transport, l.stream, 0, end, uint64(min(wanted, firstTailRange)), func(m *transport.Message) {
+		if !split.EndsMessage(m) || l.selects != nil && !l.selects(m) {
+			return
+		}
+		count := 1
+		if bundle.Is(m) && bundles.Open(m) == nil {
+			count = bundles.Left()
+		}
+		latest, total = append(latest, stored{m.Offset, count}), total+count
+		for total-latest[0].count >= wanted {
+			latest, total = latest[1:], total-latest[0].count
 		}
 	}, func() bool {
 		if len(latest) > 0 {
-			start, found = latest[0], true
+			start, found = offsets.Checkpoint{Next: latest[0].offset, Index: max(total-wanted, 0)}, true
 		}
-		wanted, latest = wanted-len(latest), nil
-		return wanted == 0
+		wanted, latest, total = wanted-total, nil, 0
+		return wanted <= 0
 	})
 	return start, found, err
 }

@@ -72,7 +72,7 @@ func (p *Partition) AwaitPosition(ctx context.Context, end uint64) error {
 			checked = p.cursor.CheckNow(checked)
 		} else if p.keeper != nil {
 			stored, err := checkpoint.Peek(ctx, p.config.Store, p.key)
-			if err == nil && checkpoint.Mark(stored).Next >= end {
+			if err == nil && checkpoint.PlaceOf(stored).Position() >= end {
 				break
 			}
 			if err != nil && !errors.Is(err, offsets.ErrNoCheckpoint) && !errors.Is(err, transport.ErrUnavailable) {

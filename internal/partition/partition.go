@@ -1,7 +1,7 @@
 // Package partition is a reader's work in one stream or partition. Each message
 // passes its stages once, in this order:
 //
-//	cursor → filter → join parts → pending, until handled → progress → checkpoint
+//	cursor → filter, open bundles, join parts → pending, until handled → progress → checkpoint
 package partition
 
 import (
@@ -10,10 +10,10 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/runnel/runnel/internal/bundle"
 	"github.com/runnel/runnel/internal/checkpoint"
 	"github.com/runnel/runnel/internal/cursor"
 	"github.com/runnel/runnel/internal/retry"
-	"github.com/runnel/runnel/internal/scan"
 	"github.com/runnel/runnel/internal/split"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/offsets"
@@ -47,16 +47,23 @@ type Partition struct {
 	config    Config
 	key       offsets.Key
 	cursor    *cursor.Cursor
+	bundles   bundle.Reader
 	assembler split.Assembler
 	progress  checkpoint.Progress
 	keeper    *checkpoint.Keeper // nil without a store
 	end       cachedEnd
 
-	placed  bool                // the cursor has a start
-	passed  uint64              // messages below it were handled in an earlier run
-	fetched []transport.Message // taken from the cursor, and not yet selected
-	pending []transport.Message
-	marks   []scan.Mark // scratch
+	placed bool             // the cursor has a start
+	start  checkpoint.Place // messages before it were handled in an earlier run
+	// fetched is taken from the cursor, and not yet selected. With backfilled, the
+	// assembler has the earlier parts that it needs for those.
+	fetched    []transport.Message
+	backfilled bool
+	open       checkpoint.Bundle // the one in bundles
+	pending    []transport.Message
+	// Scratch, for what is added to progress and, with reuse, to pending.
+	added    checkpoint.Fetched
+	unpacked []transport.Message
 
 	// Messages handled since the last save by count, and the last OnHandled.
 	unsaved, unreported int
@@ -115,10 +122,17 @@ func (p *Partition) place(ctx context.Context, stored *offsets.Checkpoint) error
 		p.config.Log.Warn("runnel: the reader has nothing to read, since it has an Until, and From is Next by default; " +
 			"to read what the stream holds, set From to streams.First(), and delete the checkpoint that a named reader now has")
 	}
-	p.assembler.Reset()
+	p.forget()
 	p.progress.Reset(start, p.cursor.AtStop())
-	p.fetched, p.pending, p.passed, p.unsaved = nil, nil, start.Passed, 0
+	p.start, p.unsaved = checkpoint.PlaceOf(start), 0
 	return p.cursor.Connect(ctx)
+}
+
+// forget drops the place, and all that was fetched from it on.
+func (p *Partition) forget() {
+	p.assembler.Reset()
+	p.bundles.Close()
+	p.fetched, p.pending, p.unpacked, p.placed = nil, nil, nil, false
 }
 
 // Consume repeats step until it fails or ctx ends, and returns the error of the
@@ -191,8 +205,7 @@ func (p *Partition) Disconnect() { p.cursor.Disconnect() }
 func (p *Partition) Deactivate(ctx context.Context, keepPlace bool) error {
 	p.progress.SetActive(false)
 	if !keepPlace {
-		p.assembler.Reset()
-		p.pending, p.placed = nil, false
+		p.forget()
 	}
 	return checkpoint.Release(ctx, p.config.Store, p.key)
 }

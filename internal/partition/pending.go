@@ -6,14 +6,11 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/internal/cursor"
-	"github.com/runnel/runnel/internal/scan"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
 
 const (
-	// idleStep is how often an idle partition attends to its incomplete messages.
-	idleStep = 250 * time.Millisecond
 	// reportInterval keeps OnHandled current when a run of messages is slow.
 	reportInterval = 100 * time.Millisecond
 	// passTime bounds how long a filter delays a close or a hand-over.
@@ -83,76 +80,11 @@ func (p *Partition) passFiltered(ctx context.Context) {
 	if !p.savesItself() || !p.progress.State().Active || len(p.Pending()) > 0 {
 		return
 	}
-	for end := p.cursor.SeekEnd(ctx); p.cursor.Next() < end && len(p.Pending()) == 0; {
+	for end := p.cursor.SeekEnd(ctx); (p.cursor.Next() < end || p.unselected()) && len(p.Pending()) == 0; {
 		if err := p.fill(ctx, false); err != nil {
 			return
 		}
 	}
-}
-
-// fill fetches once, which may add nothing to what is pending.
-func (p *Partition) fill(ctx context.Context, reuse bool) error {
-	if p.fetched == nil {
-		if err := p.fetch(ctx, reuse); err != nil {
-			return err
-		}
-	}
-	selects := p.config.Cursor.Selects
-	err := p.assembler.Backfill(ctx, p.config.Cursor.Transport, p.fetched, func(m *transport.Message) bool {
-		return m.Offset >= p.passed && (selects == nil || selects(m))
-	})
-	if err != nil {
-		return err
-	}
-	selected := p.selectFetched()
-	if rest := p.Pending(); len(rest) > 0 {
-		selected = append(rest, selected...)
-	}
-	p.fetched, p.pending = nil, selected
-	spans := p.assembler.TakeSpans()
-	if p.keeper == nil { // only a save would ever drop them
-		spans = nil
-	}
-	p.progress.Extend(p.marks, p.cursor.Last(), p.assembler.Oldest(p.cursor.Next()), spans)
-	return nil
-}
-
-func (p *Partition) fetch(ctx context.Context, reuse bool) (err error) {
-	if !p.assembler.Waiting() {
-		p.fetched, err = p.cursor.Fetch(ctx, reuse, 0)
-		return err
-	}
-	began := time.Now()
-	if p.fetched, err = p.cursor.Fetch(ctx, reuse, idleStep); err == nil {
-		p.assembler.Idle(min(time.Since(began), idleStep))
-	}
-	return err
-}
-
-// selectFetched keeps the messages to deliver, in place, and notes their marks.
-func (p *Partition) selectFetched() []transport.Message {
-	fetched, selects, named := p.fetched, p.config.Cursor.Selects, p.keeper != nil
-	marks := p.marks[:0]
-	for i := range fetched {
-		m := &fetched[i]
-		if selects != nil && !selects(m) {
-			continue
-		}
-		mark := scan.Mark{Next: m.Offset + 1}
-		if named {
-			mark.Fingerprint = scan.Fingerprint(m)
-		}
-		whole := m.Headers == nil || p.assembler.Add(m)
-		if !whole || m.Offset < p.passed {
-			continue
-		}
-		if kept := len(marks); kept != i {
-			fetched[kept] = *m
-		}
-		marks = append(marks, mark)
-	}
-	p.marks = marks
-	return fetched[:len(marks)]
 }
 
 // Each offers the pending messages one by one, until a save is due or ctx ends. It

@@ -58,6 +58,12 @@ func Parts(m transport.Message) iter.Seq2[transport.Message, bool] {
 	}
 }
 
+// IsPart reports whether m is a part.
+func IsPart(m *transport.Message) bool {
+	_, isPart := partOf(m)
+	return isPart
+}
+
 // EndsMessage reports whether m is a plain message or the last part of a split one.
 func EndsMessage(m *transport.Message) bool {
 	part, isPart := partOf(m)

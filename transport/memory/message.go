@@ -18,7 +18,7 @@ const (
 func normalize(m transport.Message) transport.Message {
 	m = detach(m)
 	m.Time = m.Time.UTC()
-	m.Partial = false
+	m.Partial, m.Index = false, 0
 	maps.DeleteFunc(m.Headers, func(key string, _ any) bool { return transport.BrokerHeader(key) })
 	if len(m.Headers) == 0 {
 		m.Headers = nil

@@ -138,7 +138,7 @@ func (producerTests) CloseFlushes(f *fixture) {
 func (producerTests) RefusesInvalidSettings(f *fixture) {
 	stream := f.stream()
 	for _, config := range []streams.ProducerConfig{
-		{BufferBytes: -1}, {Compression: 99}, {Name: "writer", Pack: true}, {Name: "writer", Compression: streams.Gzip}, {Name: "nul\x00"},
+		{BufferBytes: -1}, {Compression: 99}, {Bundle: true, Compression: 99}, {Name: "nul\x00"},
 	} {
 		_, err := f.client.NewProducer(f.ctx, stream, config)
 		f.ErrorIs(err, streams.ErrInvalidConfig, "%+v", config)

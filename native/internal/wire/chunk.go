@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"hash/crc32"
 
-	"github.com/runnel/runnel/native/internal/compress"
+	"github.com/runnel/runnel/internal/compress"
 	"github.com/runnel/runnel/transport"
 )
 

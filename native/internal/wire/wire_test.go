@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel/runnel/native/internal/compress"
+	"github.com/runnel/runnel/internal/compress"
 	"github.com/runnel/runnel/transport"
 )
 
