@@ -40,9 +40,13 @@ type amqp091Publisher struct {
 }
 
 func newAMQP091Publisher(b *testing.B, to target) publisher {
-	p := amqp091Publisher{newTally(b), newChannel(b), make(chan struct{}, *amqp091Window), to.stream, to.mode.headers()}
+	return newConfirmedChannel(b, to, *amqp091Window)
+}
+
+func newConfirmedChannel(b *testing.B, to target, window int) amqp091Publisher {
+	p := amqp091Publisher{newTally(b), newChannel(b), make(chan struct{}, window), to.stream, to.mode.headers()}
 	require.NoError(b, p.channel.Confirm(false))
-	go p.count(p.channel.NotifyPublish(make(chan amqplib.Confirmation, *amqp091Window)))
+	go p.count(p.channel.NotifyPublish(make(chan amqplib.Confirmation, window)))
 	return p
 }
 

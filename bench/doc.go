@@ -13,8 +13,13 @@
 //	vendor-batch  the same, publishing with BatchSend
 //	amqp091       hand-written amqp091-go
 //	frames        the ceiling: bare frames with no client logic
+//	hand-packed   the ceiling for bundles: bodies joined by hand, on amqp091-go
 //
-// An operation is one message, confirmed or handled, except in Scale, where it
-// is a whole run. CPU time and allocations are those of this process, so they
-// leave out the broker. The flags -vendor.* and -amqp091.* tune the peers.
+// The benchmarks whose names start with Bundle run their own peers, so that
+// -bench Bundle gives every ratio of theirs.
+//
+// An operation is one message, confirmed or handled, except in Scale and
+// BundleScale, where it is a whole run. CPU time and allocations are those of this
+// process, so they leave out the broker. The flags -vendor.* and -amqp091.* tune
+// the peers.
 package bench

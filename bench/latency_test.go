@@ -16,7 +16,7 @@ import (
 func BenchmarkLatency(b *testing.B) {
 	for _, rate := range []int{50, 50_000} {
 		for _, who := range []client{native, official, amqp, vendorSend, vendorBatch, amqp091} {
-			b.Run(fmt.Sprintf("rate=%d/client=%s", rate, who.name), func(b *testing.B) { latency(b, who, rate) })
+			b.Run(fmt.Sprintf("rate=%d/client=%s", rate, who.name), func(b *testing.B) { latency(b, who, plain, rate) })
 		}
 	}
 }
@@ -24,11 +24,11 @@ func BenchmarkLatency(b *testing.B) {
 // latency times each message from when it is due to its handler. The loop is
 // open: a client that cannot keep up is charged for the wait, and shows a lower
 // msg/s than the rate.
-func latency(b *testing.B, who client, rate int) {
+func latency(b *testing.B, who client, mode mode, rate int) {
 	const size = 100
 	m := newMeter(b)
 	stream, _ := newStream(b, keeping)
-	to := target{stream, size, plain, single}
+	to := target{stream, size, mode, single}
 	p, r, body := who.publisher(b, to), who.reader(b, to), newBody(size)
 
 	// The first message only shows that the whole path is open.

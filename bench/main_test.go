@@ -54,9 +54,18 @@ const (
 	named   mode = "named"   // deduplication, or a reader's default checkpoints
 	headers mode = "headers" // named, with three headers
 	reuse   mode = "reuse"   // a reader that overwrites its buffers
+	bundled mode = "bundled" // many messages in one message
+
+	namedPacked  mode = "named-packed"
+	namedBundled mode = "named-bundled"
 )
 
-func (m mode) deduplicates() bool { return m == named || m == headers }
+func (m mode) packs() bool   { return m == packed || m == namedPacked }
+func (m mode) bundles() bool { return m == bundled || m == namedBundled }
+
+func (m mode) deduplicates() bool {
+	return m == named || m == headers || m == namedPacked || m == namedBundled
+}
 
 func (m mode) headers() map[string]any {
 	if m != headers {

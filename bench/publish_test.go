@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/runnel/runnel/streams"
 )
 
 func BenchmarkPublish(b *testing.B) {
@@ -52,6 +54,10 @@ func publish(b *testing.B, m *meter, who client, to target, goroutines, count in
 	require.NoError(b, err)
 	// The broker's record of its writers can take an offset in each new segment.
 	segments := 1 + count*(2*to.size+100)/int(rolling.SegmentBytes)
-	require.GreaterOrEqual(b, int(extents[0].Next), count, "stored messages")
+	fewest := count
+	if to.mode.bundles() { // each takes one offset
+		fewest = 1 + count*to.size/streams.MaxBodyBytes
+	}
+	require.GreaterOrEqual(b, int(extents[0].Next), fewest, "stored messages")
 	require.LessOrEqual(b, int(extents[0].Next), count+segments, "stored messages")
 }

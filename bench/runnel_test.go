@@ -75,7 +75,7 @@ type runnelPublisher struct {
 }
 
 func newRunnelPublisher(b *testing.B, c *streams.Client, to target) publisher {
-	config := streams.ProducerConfig{Pack: to.mode == packed}
+	config := streams.ProducerConfig{Pack: to.mode.packs(), Bundle: to.mode.bundles()}
 	if to.mode.deduplicates() {
 		config.Name = newName(b, c, "sequence", to.stream)
 	}

@@ -17,12 +17,18 @@ import (
 // run, so ns/op should grow ten times, and the peak heap not at all. Each N is
 // large enough to fill the client's buffers.
 func BenchmarkScale(b *testing.B) {
+	scale(b, plain, scaleCase{native, 300_000}, scaleCase{amqp, 40_000})
+}
+
+type scaleCase struct {
+	who client
+	n   int
+}
+
+func scale(b *testing.B, mode mode, cases ...scaleCase) {
 	const size = 100
 	compare := func(b *testing.B, run func(b *testing.B, m *meter, who client, count int)) {
-		for _, c := range []struct {
-			who client
-			n   int
-		}{{native, 300_000}, {amqp, 40_000}} {
+		for _, c := range cases {
 			for _, count := range []int{c.n, 10 * c.n} {
 				b.Run(fmt.Sprintf("messages=%d/client=%s", count, c.who.name), func(b *testing.B) {
 					m := newMeter(b)
@@ -38,11 +44,11 @@ func BenchmarkScale(b *testing.B) {
 	}
 	b.Run("op=publish", func(b *testing.B) {
 		compare(b, func(b *testing.B, m *meter, who client, count int) {
-			publish(b, m, who, target{size: size, mode: plain}, 1, count)
+			publish(b, m, who, target{size: size, mode: mode}, 1, count)
 		})
 	})
 	b.Run("op=read", func(b *testing.B) {
-		source := fill(b, size, full)
+		source := fillIn(b, size, mode)
 		compare(b, func(b *testing.B, m *meter, who client, count int) { readFirst(b, m, who, source, count) })
 	})
 }

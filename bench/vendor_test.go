@@ -60,7 +60,7 @@ type vendorProducer struct {
 func newVendorProducer(b *testing.B, to target) vendorProducer {
 	options := stream.NewProducerOptions().
 		SetBatchSize(*vendorBatchSize).SetQueueSize(*vendorQueueSize).SetConfirmationTimeOut(patience)
-	if to.mode == packed {
+	if to.mode.packs() {
 		options.SetSubEntrySize(min(vendorSubEntrySize, vendorFrameBytes/(to.size+vendorOverhead)))
 	}
 	if to.mode.deduplicates() {

@@ -42,6 +42,33 @@ func TestTablesCompareMediansWithTheBestPeer(t *testing.T) {
 	})
 }
 
+func TestBundlesAreComparedWithTheNearestMode(t *testing.T) {
+	const output = `BenchmarkBundlePublish/size=100/mode=plain/client=vendor-send-2    10  1 ns/op  1000 msg/s
+BenchmarkBundlePublish/size=100/mode=plain/client=amqp091-2                10  1 ns/op  100 msg/s
+BenchmarkBundlePublish/size=100/mode=named/client=vendor-batch-2           10  1 ns/op  500 msg/s
+BenchmarkBundlePublish/size=100/mode=bundled/client=amqp-2                 10  1 ns/op  7000 msg/s  0.02 allocs/msg
+BenchmarkBundlePublish/size=100/mode=bundled/client=hand-packed-2          10  1 ns/op  9000 msg/s
+BenchmarkBundlePublish/size=100/mode=named-packed/client=native-2          10  1 ns/op  4000 msg/s  0 allocs/msg
+BenchmarkBundlePublish/size=100/mode=named-bundled/client=amqp-2           10  1 ns/op  6000 msg/s
+BenchmarkBundleLatency/rate=50000/mode=plain/client=native-2               10  1 ns/op  2000000 p99-ns
+BenchmarkBundleLatency/rate=50000/mode=bundled/client=amqp-2               10  1 ns/op  5000000 p99-ns
+BenchmarkBundleScale/op=read/messages=10/client=amqp-2                     10  2000000000 ns/op
+BenchmarkBundleCompression/codec=zstd/client=amqp-2                        10  1 ns/op  3000 read-msg/s  61 stored-B/msg
+`
+	var out strings.Builder
+	require.NoError(t, run(true, nil, strings.NewReader(output), &out))
+	require.Subset(t, strings.Split(out.String(), "\n"), []string{
+		"| size | mode | native | allocs | vendor | ratio | amqp | allocs | amqp091 | ratio | to vendor | hand-packed |",
+		"| 100 | bundled |  |  |  |  | 7.00 | 0.02 |  | **70.0×** | **7.00×** | 9.00 |",
+		"| 100 | named-packed | 4.00 | 0.00 |  | **8.00×** |  |  |  |  |  |  |",
+		"| 100 | named-bundled |  |  |  |  | 6.00 |  |  | **60.0×** | **12.0×** |  |",
+		"| 50000 | bundled | p99, ms |  | 5.00 | **2.50×** |",
+		"| read | 10 | seconds | 2.00 |",
+		"| zstd | read, k msg/s | 3.00 |",
+		"| zstd | bytes stored | 61.0 |",
+	})
+}
+
 func TestChartDrawsRatiosToScale(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "bench.txt")
 	require.NoError(t, os.WriteFile(file, []byte(output), 0o600))

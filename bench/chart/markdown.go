@@ -16,10 +16,15 @@ type measure struct {
 
 func measures(benchmark string) []measure {
 	switch benchmark {
-	case "Latency":
+	case "Latency", "BundleLatency":
 		return []measure{{"p50-ns", "p50, ms", 1e-6}, {"p99-ns", "p99, ms", 1e-6}}
-	case "Scale":
+	case "Scale", "BundleScale":
 		return []measure{{"ns/op", "seconds", 1e-9}, {"peak-heap-B", "peak heap, MB", 1e-6}}
+	case "BundleCompression":
+		return []measure{
+			{"msg/s", "publish, k msg/s", 1e-3}, {"read-msg/s", "read, k msg/s", 1e-3},
+			{"stored-B/msg", "bytes stored", 1}, {"stored-%", "stored, % of bodies", 1},
+		}
 	}
 	return []measure{{"msg/s", "k msg/s", 1e-3}}
 }
@@ -36,27 +41,43 @@ type column struct {
 	cell  func(row) string
 }
 
-func columns(r *report) []column {
+func columns(r *report, benchmark string) []column {
 	figure := func(title string, clients ...string) column {
 		return column{title, func(at row) string {
 			value, ok := r.best(at.benchmark, at.setting, at.unit, clients)
 			return cell(value*at.scale, ok, "%s")
 		}}
 	}
-	ratio := func(client string) column {
-		return column{"ratio", func(at row) string {
-			value, ok := r.toPeer(r.find(at.benchmark, at.setting, client), at.unit)
+	ratio := func(title, client string, others ...string) column {
+		return column{title, func(at row) string {
+			value, ok := r.toBest(r.find(at.benchmark, at.setting, client), at.unit, others)
 			return cell(value, ok, "**%s×**")
 		}}
 	}
+	allocations := func(client string) column {
+		return column{"allocs", func(at row) string {
+			value, ok := r.find(at.benchmark, at.setting, client).median("allocs/msg")
+			return cell(value, ok, "%s")
+		}}
+	}
+	native, vendor, nativeRatio := figure("native", "native"), figure("vendor", vendorClients...), ratio("ratio", "native", vendorClients...)
+	amqp, amqp091, amqpRatio := figure("amqp", "amqp"), figure("amqp091", "amqp091"), ratio("ratio", "amqp", "amqp091")
+	switch benchmark {
+	case "BundlePublish", "BundleRead":
+		return []column{
+			native, allocations("native"), vendor, nativeRatio, amqp, allocations("amqp"), amqp091, amqpRatio,
+			ratio("to vendor", "amqp", vendorClients...), figure("hand-packed", "hand-packed"),
+		}
+	case "BundleLatency":
+		return []column{native, amqp, ratio("to native", "amqp", "native")}
+	}
 	return []column{
-		figure("native", "native"), figure("vendor", vendorClients...), ratio("native"),
+		native, vendor, nativeRatio,
 		{"CPU", func(at row) string {
 			share, ok := r.toPeer(r.find(at.benchmark, at.setting, "native"), "cpu-ns/msg")
 			return cell(100*share, ok && at.unit == "msg/s", "%s%%")
 		}},
-		figure("frames", "frames"), figure("official", "official"),
-		figure("amqp", "amqp"), figure("amqp091", "amqp091"), ratio("amqp"),
+		figure("frames", "frames"), figure("official", "official"), amqp, amqp091, amqpRatio,
 	}
 }
 
@@ -83,7 +104,7 @@ func markdown(r *report) string {
 	}
 	var tables []string
 	for _, benchmark := range order {
-		tables = append(tables, "### "+benchmark+"\n\n"+table(rows[benchmark], columns(r)))
+		tables = append(tables, "### "+benchmark+"\n\n"+table(rows[benchmark], columns(r, benchmark)))
 	}
 	return strings.Join(tables, "\n")
 }

@@ -96,18 +96,26 @@ var (
 	vendorClients = []string{"vendor", "vendor-send", "vendor-batch"}
 	// peers are the libraries used directly, by the Runnel client they are compared with.
 	peers     = map[string][]string{"native": vendorClients, "amqp": {"amqp091"}}
-	modeOfAny = regexp.MustCompile(`mode=\w+`)
+	modeOfAny = regexp.MustCompile(`mode=(\w+)[\w-]*`)
 )
 
-// toPeer divides a figure by the best peer's in the same case. A peer that lacks
-// the mode, as all lack reuse, is compared in its plain one.
+// toPeer divides a figure by the best peer's.
 func (r *report) toPeer(of *result, unit string) (float64, bool) {
+	if of == nil {
+		return 0, false
+	}
+	return r.toBest(of, unit, peers[of.client])
+}
+
+// toBest divides a figure by the best among clients in the same case. If they lack a
+// mode such as named-packed, it takes their named one, and failing that their plain one.
+func (r *report) toBest(of *result, unit string, clients []string) (float64, bool) {
 	own, ok := of.median(unit)
 	if !ok {
 		return 0, false
 	}
-	for _, setting := range []string{of.setting, modeOfAny.ReplaceAllString(of.setting, "mode=plain")} {
-		if peer, ok := r.best(of.benchmark, setting, unit, peers[of.client]); ok {
+	for _, mode := range []string{"$0", "mode=$1", "mode=plain"} {
+		if peer, ok := r.best(of.benchmark, modeOfAny.ReplaceAllString(of.setting, mode), unit, clients); ok {
 			return own / peer, true
 		}
 	}
