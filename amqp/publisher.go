@@ -41,7 +41,7 @@ type publisher struct {
 // after the last of the channel's messages has gone to the stream.
 func (t *Transport) OpenPublisher(ctx context.Context, config transport.PublisherConfig) (transport.Publisher, error) {
 	if config.Compression != transport.NoCompression {
-		return nil, fmt.Errorf("%w: compression needs the stream protocol", errors.ErrUnsupported)
+		return nil, fmt.Errorf("%w: Compression needs Bundle, or the stream protocol", errors.ErrUnsupported)
 	}
 	if err := t.findStream(ctx, config.Stream); err != nil {
 		return nil, err

@@ -132,7 +132,7 @@ func readAll(t *testing.T, client *streams.Client, stream string) (all []streams
 	for m, err := range reader.Messages(t.Context()) {
 		require.NoError(t, err)
 		all = append(all, *m)
-		all[len(all)-1].Stream, all[len(all)-1].Offset = "", 0
+		all[len(all)-1].Stream, all[len(all)-1].Offset, all[len(all)-1].Index = "", 0, 0
 	}
 	return all
 }
@@ -216,6 +216,5 @@ func TestPackAndCompress(t *testing.T) {
 		u.typing(numbers(1, 100)).ok("publish", stream, flag)
 	}
 	assert.Equal(t, strings.Repeat(numbers(1, 100), len(flags)), u.ok("read", stream))
-	u.at(broker.AMQPURL()).typing("a").start("publish", stream, "--compress", "zstd").ends(exitUsage, "unsupported")
-	u.typing("a").start("publish", stream, "--pack", "--name", "n").ends(exitUsage, "--pack and --compress cannot go with --name")
+	u.at(broker.AMQPURL()).typing("a").start("publish", stream, "--compress", "zstd").ends(exitUsage, "unsupported", "--bundle")
 }

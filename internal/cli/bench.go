@@ -31,6 +31,7 @@ type benchOptions struct {
 	count  int
 	size   int64
 	pack   bool
+	bundle bool
 }
 
 type benchReport struct {
@@ -55,7 +56,7 @@ func (a *app) benchCommand() *cobra.Command {
 it, read it back and delete it. The confirm times are those of single messages.
 This loads the broker as hard as one producer and one reader can.`,
 		Example: `  runnel bench --url rabbitmq-stream://localhost,amqp://localhost
-  runnel bench --count 1000000 --size 1KiB --pack`,
+  runnel bench --count 1000000 --size 1KiB --bundle`,
 		Args:              arguments(),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -75,6 +76,7 @@ This loads the broker as hard as one producer and one reader can.`,
 	flags.IntVarP(&o.count, "count", "n", 0, "publish `N` messages (default 200000, or 200MB if that is fewer)")
 	flags.Var(parsed(&o.size, notation.Size), "size", "the `SIZE` of each body (default 100B)")
 	flags.BoolVar(&o.pack, "pack", false, "store many messages in each log entry")
+	flags.BoolVar(&o.bundle, "bundle", false, "store many messages as one")
 	return cmd
 }
 
@@ -139,6 +141,7 @@ type benchmark struct {
 func (b *benchmark) run(ctx context.Context, stream string, report *benchReport) error {
 	producer, err := b.client.NewProducer(ctx, stream, streams.ProducerConfig{
 		Pack:     b.options.pack,
+		Bundle:   b.options.bundle,
 		OnResult: func(r streams.Result) { b.published.Add(int64(r.Messages)) },
 	})
 	if err != nil {

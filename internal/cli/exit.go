@@ -130,7 +130,7 @@ var (
 		"MaxAge": "--max-age", "MaxBytes": "--max-bytes", "SegmentBytes": "--segment-bytes",
 		"Partitions": "--partitions", "Replicas": "--replicas", "LeaderLocator": "--leader-locator",
 		"FilterBytes": "--filter-bytes", "Pack": "--pack", "Compression": "--compress", "Name": "--name",
-		"Until": "--until", "Filters": "--filter", "SingleActive": "--single-active",
+		"Until": "--until", "Filters": "--filter", "SingleActive": "--single-active", "Bundle": "--bundle",
 	}
 )
 

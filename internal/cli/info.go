@@ -35,7 +35,8 @@ func (a *app) infoCommand() *cobra.Command {
 		Use:   "info STREAM",
 		Short: "Show a stream's offsets and partitions, and the transport in use",
 		Long: `Show the first and last offset of a stream or of each partition, and the transport
-in use. Offsets have gaps, so there may be fewer messages than offsets.`,
+in use. Offsets have gaps, so there may be fewer messages than offsets. A bundle
+takes one offset, so with bundles there are many more.`,
 		Example: `  runnel info events
   runnel info orders --format json | jq '.partitions[].last'`,
 		Args:              arguments("STREAM"),

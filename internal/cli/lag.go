@@ -27,9 +27,9 @@ func (a *app) lagCommand() *cobra.Command {
 		Use:   "lag STREAM READER...",
 		Short: "Show how far named readers are behind",
 		Long: `Show how many offsets lie between each reader's checkpoint and the end of the
-stream. Offsets have gaps, so there may be fewer messages. A reader without a
-checkpoint has "-" for NEXT, and lags by the whole stream. Nothing is written to
-the broker.`,
+stream. Offsets have gaps, so there may be fewer messages. A bundle takes one
+offset, so with bundles there are many more. A reader without a checkpoint has
+"-" for NEXT, and lags by the whole stream. Nothing is written to the broker.`,
 		Example: `  runnel lag events billing search
   runnel lag orders billing --watch --interval 5s`,
 		Args: arguments("STREAM", "READER..."),

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,7 +17,9 @@ type placeReport struct {
 	extentReport
 	// Next is where the reader resumes, or nil if it has no checkpoint.
 	Next *uint64 `json:"next"`
-	Lag  uint64  `json:"lag"`
+	// Index is how many messages of the bundle at Next the reader has passed.
+	Index int    `json:"index,omitempty"`
+	Lag   uint64 `json:"lag"`
 	// Time is set by --watch.
 	Time time.Time `json:"time,omitzero"`
 
@@ -28,13 +31,23 @@ func reportPlaces(ctx context.Context, client *streams.Client, ref streams.Reade
 	reports := make([]placeReport, len(places))
 	for i, place := range places {
 		reports[i] = placeReport{Reader: ref.Name, extentReport: reportExtent(place.Extent), Lag: place.Lag}
-		if place.Checkpoint != nil {
-			reports[i].Next = &place.Checkpoint.Next
+		if c := place.Checkpoint; c != nil {
+			reports[i].Next = &c.Next
+			if c.Passed == 0 { // or else the bundle lies there
+				reports[i].Index = c.Index
+			}
 			// A stream that retention has emptied shows no end.
-			reports[i].pastEnd = place.Checkpoint.Next > place.Next && place.Next > 0
+			reports[i].pastEnd = place.Next > 0 && (c.Next > place.Next || c.Next == place.Next && c.Index > 0)
 		}
 	}
 	return reports, err
+}
+
+func (r placeReport) nextCell() any {
+	if r.Index > 0 {
+		return fmt.Sprintf("%d:%d", *r.Next, r.Index)
+	}
+	return r.Next
 }
 
 // showPlaces adds a warning for each lag of zero that is no good news.
@@ -54,7 +67,7 @@ func placeTable(reports []placeReport) string {
 	t := newTable("READER", "STREAM", "FIRST", "LAST", "NEXT", "LAG")
 	var total, rows uint64
 	for i, r := range reports {
-		t.add(r.Reader, r.Stream, r.First, r.Last, r.Next, r.Lag)
+		t.add(r.Reader, r.Stream, r.First, r.Last, r.nextCell(), r.Lag)
 		total, rows = total+r.Lag, rows+1
 		if i+1 == len(reports) || reports[i+1].Reader != r.Reader {
 			if rows > 1 {
@@ -71,7 +84,8 @@ func (a *app) offsetsCommand() *cobra.Command {
 		Use:   "offsets",
 		Short: "Show, move or delete a named reader's checkpoint",
 		Long: `Show, move or delete a named reader's checkpoint. NEXT is the offset at which the
-reader resumes. Stop a reader before you change its checkpoint.`,
+reader resumes, or OFFSET:INDEX inside a bundle. Stop a reader before you change
+its checkpoint.`,
 		Example: `  runnel offsets get events billing
   runnel offsets set events billing 2h`,
 		Args: cobra.NoArgs,

@@ -40,9 +40,13 @@ At a bad line, what came before is stored and nothing after it is sent.
 
 With --name, a line's number is its sequence, and no line is stored twice. If the
 name has stored lines before, add --resume to carry on in the same input. While
-another process holds the name, this one waits.`,
+another process holds the name, this one waits.
+
+--bundle is the fastest way on either protocol, and lets --compress work on both.
+Only Runnel's readers open bundles, so upgrade them before you use it.`,
 		Example: `  echo hello | runnel publish events
   runnel publish events big.log --name import-1 --resume
+  runnel publish events big.log --bundle --compress zstd
   runnel publish orders orders.tsv --key-separator $'\t'
   runnel publish geo --binding-keys amer,emea,apac --route key --key emea
   runnel publish files report.pdf --format raw --header name=report.pdf
@@ -85,8 +89,9 @@ another process holds the name, this one waits.`,
 	flags.StringVar(&o.input.defaults.ContentType, "content-type", "", "the media `TYPE`, for messages without one")
 	flags.BoolVar(&o.input.keepEmpty, "keep-empty", false, "publish an empty line as an empty message")
 	flags.BoolVar(&o.input.dropForeign, "drop-foreign", false, "leave out what other clients' messages have and Runnel cannot publish")
-	flags.BoolVar(&o.config.Pack, "pack", false, "store many messages in each log entry, which is faster")
-	choiceFlag(cmd, &o.compress, "compress", "pack and compress; readers over AMQP then miss the messages", codecNames()...)
+	flags.BoolVar(&o.config.Bundle, "bundle", false, "store many messages as one, which is fastest; only Runnel reads them")
+	flags.BoolVar(&o.config.Pack, "pack", false, "store many messages in each log entry, which is faster; AMQP ignores it")
+	choiceFlag(cmd, &o.compress, "compress", "compress; without --bundle, readers over AMQP miss the messages", codecNames()...)
 	flags.Var(parsed(&o.config.Name, nonEmpty), "name", "store each line once, as the producer `NAME`")
 	flags.BoolVar(&o.resume, "resume", false, "skip the lines that --name has already stored")
 	cmd.MarkFlagsMutuallyExclusive("key", "key-separator")

@@ -42,7 +42,8 @@ Formats:
   raw    the bodies with nothing between them, to get a whole file back
 
 A TIME is RFC 3339, a local date and time such as "2026-01-02 15:04", or an age
-such as 15m. It refers to when the broker stored a message.
+such as 15m. It refers to when the broker stored a message. The messages of a
+bundle share an offset, but --count, --tail and --name count each of them.
 
 With --name the reader carries on after what it last wrote, and --from applies
 only to its first run. On a terminal, control characters are shown as escapes.`,

@@ -91,6 +91,11 @@ func setField(m *streams.Message, name string, value json.RawMessage) error {
 		return set(&m.Stream, value, parseText)
 	case "offset":
 		return set(&m.Offset, value, parseUnsigned[uint64])
+	case "index":
+		return set(&m.Index, value, func(value json.RawMessage) (int, error) {
+			index, err := parseUnsigned[uint16](value) // as a bundle's count is
+			return int(index), err
+		})
 	case "sequence":
 		return set(&m.Sequence, value, parseUnsigned[uint64])
 	case "time":

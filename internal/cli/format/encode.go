@@ -40,6 +40,9 @@ func textFields(m *streams.Message) [9]textField {
 func AppendJSON(dst []byte, m *streams.Message) []byte {
 	dst = appendString(append(dst, `{"stream":`...), m.Stream)
 	dst = strconv.AppendUint(append(dst, `,"offset":`...), m.Offset, 10)
+	if m.Index != 0 {
+		dst = strconv.AppendInt(append(dst, `,"index":`...), int64(m.Index), 10)
+	}
 	// Escapes could make a large body six times as long.
 	if len(m.Body) <= streams.MaxBodyBytes && utf8.Valid(m.Body) {
 		dst = appendString(append(dst, `,"body":`...), string(m.Body))

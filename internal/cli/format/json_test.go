@@ -17,7 +17,7 @@ import (
 func fullMessage() streams.Message {
 	when := time.Unix(1_700_000_000, 0).UTC()
 	return streams.Message{
-		Stream: "s", Offset: 7, Body: []byte{0, 0xff}, Key: "k\x1b\u009b\u202e", Filter: `f"\`, Sequence: math.MaxInt64, Producer: "p",
+		Stream: "s", Offset: 7, Index: 65_534, Body: []byte{0, 0xff}, Key: "k\x1b\u009b\u202e", Filter: `f"\`, Sequence: math.MaxInt64, Producer: "p",
 		ID: "id", CorrelationID: "c", ContentType: "a/b", ContentEncoding: "gzip", Type: "t", AppID: "app", Time: when, Partial: true,
 		Headers: map[string]any{
 			"nil": nil, "bool": true, "text": "é\ufffd😀", "numeral": "12", "time": when,
@@ -50,6 +50,9 @@ func TestJSONRoundTrip(t *testing.T) {
 func TestJSONShape(t *testing.T) {
 	m := streams.Message{Stream: "s", Offset: 1, Body: []byte("a\n"), Key: "k", Headers: map[string]any{"n": int64(1), "b": int32(2)}}
 	assert.Equal(t, `{"stream":"s","offset":1,"body":"a\n","headers":{"b":{"int32":2},"n":1},"key":"k"}`, string(AppendJSON(nil, &m)))
+
+	m = streams.Message{Stream: "s", Offset: 1, Index: 2}
+	assert.Equal(t, `{"stream":"s","offset":1,"index":2,"body":""}`, string(AppendJSON(nil, &m)))
 
 	m = streams.Message{Body: make([]byte, streams.MaxBodyBytes+1)}
 	assert.Less(t, len(AppendJSON(nil, &m)), 2*len(m.Body))
