@@ -12,6 +12,7 @@ import (
 
 const (
 	offsetKey = attribute.Key("runnel.message.offset")
+	indexKey  = attribute.Key("runnel.message.index")
 	roleKey   = attribute.Key("runnel.role")
 )
 

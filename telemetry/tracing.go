@@ -49,6 +49,9 @@ func (t *tracing) refused(key, value string) bool {
 func (t *tracing) process(ctx context.Context, reader string, batch []*streams.Message) (context.Context, trace.Span) {
 	first := batch[0]
 	attributes := append(processing(first.Stream, reader), offsetKey.Int64(int64(first.Offset)))
+	if first.Index > 0 {
+		attributes = append(attributes, indexKey.Int(first.Index))
+	}
 	if len(batch) > 1 {
 		attributes = append(attributes, semconv.MessagingBatchMessageCount(len(batch)))
 	} else {

@@ -22,6 +22,10 @@ func TestOnBroker(t *testing.T) {
 			t.Parallel()
 			checkCounts(newRig(t, via.url, nil))
 		})
+		t.Run(name+"/bundles", func(t *testing.T) {
+			t.Parallel()
+			checkBundles(newRig(t, via.url, nil))
+		})
 		t.Run(name+"/trace crosses to the other protocol", func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, via.url, nil)
@@ -33,6 +37,29 @@ func TestOnBroker(t *testing.T) {
 			checkReconnects(newRig(t, proxy.URL(via.url), nil), proxy)
 		})
 	}
+}
+
+func checkBundles(r *rig) {
+	producer, err := r.client.NewProducer(r.ctx, r.stream, streams.ProducerConfig{Bundle: true})
+	require.NoError(r, err)
+	require.NoError(r, producer.Publish(r.ctx, make([]streams.Message, 10)...))
+	require.Equal(r, []int64{10}, r.values("messaging.client.sent.messages"))
+	require.Equal(r, []int64{10}, r.values("runnel.producer.confirmed.messages"))
+
+	reader := r.replay(r.client, "billing")
+	require.Equal(r, []int64{1}, r.values("runnel.reader.lag"), "a bundle takes one offset")
+	require.NoError(r, reader.Run(r.ctx, ignore))
+	require.Equal(r, []int64{10}, r.values("messaging.client.consumed.messages"))
+	require.Equal(r, []int64{0}, r.values("runnel.reader.lag"))
+
+	var indexes []int64
+	for _, span := range r.recorder.Ended() {
+		attributes := attribute.NewSet(span.Attributes()...)
+		if index, has := attributes.Value("runnel.message.index"); has {
+			indexes = append(indexes, index.AsInt64())
+		}
+	}
+	require.Equal(r, []int64{1, 2, 3, 4, 5, 6, 7, 8, 9}, indexes)
 }
 
 func checkReconnects(r *rig, proxy *faultproxy.Proxy) {
