@@ -1,5 +1,6 @@
 // Demo starts a throwaway RabbitMQ, publishes to one stream over both protocols
-// and replays it over both. It fails unless each replay is what was published.
+// and replays it over both, first without bundles and then with them. It fails
+// unless each replay is what was published.
 //
 //	make demo
 package main
@@ -36,7 +37,12 @@ func withBroker() (err error) {
 	}
 	defer func() { err = errors.Join(err, broker.Stop()) }()
 	fmt.Printf("RabbitMQ %s is ready.\n\n", broker.Version())
-	return run(ctx, os.Stdout, "demo-"+rand.Text()[:8], 100_000, broker.NativeURL(), broker.AMQPURL())
+	urls := []string{broker.NativeURL(), broker.AMQPURL()}
+	if err := run(ctx, os.Stdout, "demo-"+rand.Text()[:8], false, 100_000, urls...); err != nil {
+		return err
+	}
+	fmt.Println()
+	return run(ctx, os.Stdout, "demo-"+rand.Text()[:8], true, 1_000_000, urls...)
 }
 
 var retention = streams.StreamConfig{MaxAge: time.Hour}
@@ -44,7 +50,7 @@ var retention = streams.StreamConfig{MaxAge: time.Hour}
 var errDiffers = errors.New("the replay differs from what was published")
 
 // run is the same code for every URL.
-func run(ctx context.Context, out io.Writer, stream string, count int, urls ...string) (err error) {
+func run(ctx context.Context, out io.Writer, stream string, bundle bool, count int, urls ...string) (err error) {
 	clients := make([]*streams.Client, len(urls))
 	for i, url := range urls {
 		if clients[i], err = streams.Dial(ctx, url); err != nil {
@@ -57,11 +63,15 @@ func run(ctx context.Context, out io.Writer, stream string, count int, urls ...s
 	}
 	defer func() { err = errors.Join(err, clients[0].Delete(context.WithoutCancel(ctx), stream)) }()
 
-	fmt.Fprintf(out, "Publishing %d-byte messages to %s, until all are confirmed:\n", bodyBytes, stream)
+	how := "without bundles"
+	if bundle {
+		how = "with bundles"
+	}
+	fmt.Fprintf(out, "Publishing %d-byte messages to %s %s, until all are confirmed:\n", bodyBytes, stream, how)
 	published := new(digest)
 	for _, client := range clients {
 		start := time.Now()
-		if err := publish(ctx, client, stream, count, published); err != nil {
+		if err := publish(ctx, client, stream, bundle, count, published); err != nil {
 			return err
 		}
 		fmt.Fprintln(out, rate(client, count, start))

@@ -10,8 +10,8 @@ import (
 
 const bodyBytes = 100
 
-func publish(ctx context.Context, client *streams.Client, stream string, count int, published *digest) error {
-	producer, err := client.NewProducer(ctx, stream, streams.ProducerConfig{})
+func publish(ctx context.Context, client *streams.Client, stream string, bundle bool, count int, published *digest) error {
+	producer, err := client.NewProducer(ctx, stream, streams.ProducerConfig{Bundle: bundle})
 	if err != nil {
 		return err
 	}
