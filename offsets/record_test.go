@@ -19,6 +19,7 @@ func TestRecordGoldenBytes(t *testing.T) {
 		`{"v":1,"next":0}`:  {},
 		`{"v":1,"next":42}`: {Next: 42},
 		`{"v":1,"next":1,"fingerprint":"00000000deadbeef"}`: {Next: 1, Fingerprint: 0xdeadbeef},
+		`{"v":1,"next":1,"index":7}`:                        {Next: 1, Index: 7},
 		`{"v":1,"next":1,"passed":7}`:                       {Next: 1, Passed: 7},
 		`{"v":1,"next":0,"since":"2025-01-02T03:04:05Z"}`:   {Since: since},
 		`{"v":1,"next":18446744073709551615,"fingerprint":"ffffffffffffffff","passed":18446744073709551615,"since":"2025-01-02T03:04:05Z"}`: {
@@ -61,6 +62,7 @@ func TestRecordRefusesWhatItCannotTrust(t *testing.T) {
 		`{"next":4}`:                          "no version",
 		`{"v":2,"next":"elsewhere"}`:          "version 2 is from a newer release",
 		`{"v":1}`:                             `"next" is missing`,
+		`{"v":1,"next":4,"index":-1}`:         "index",
 		`{"v":1,"next":-1}`:                   "next",
 		`{"v":1,"next":18446744073709551616}`: "next",
 		`{"v":1,"next":4,"fingerprint":"xy"}`: "fingerprint",

@@ -30,6 +30,7 @@ type Checkpoint struct {
 	Passed uint64
 	// Index is zero unless reading stopped inside a bundle, which lies at Next or,
 	// if that is set, at Passed. Then its messages below Index are not delivered again.
+	// A store that drops it still resumes exactly, as Fingerprint has a copy.
 	Index int
 	// Since is zero unless the stream only seemed empty when the reader started
 	// at its end. Then reading resumes at this time, in whole seconds and UTC.

@@ -116,6 +116,9 @@ func (s *deadLetters) publish(ctx context.Context, request *deadLetterRequest, b
 			origin[SourceIndexHeader] = int64(m.Index)
 		}
 		copies[i] = republish.DeadLetter(*m, origin)
+		if m.Index == 0 { // it may have one from when it was parked before
+			delete(copies[i].Headers, SourceIndexHeader)
+		}
 	}
 	var producer *Producer
 	err := retry.Forever(ctx, func() (err error) {

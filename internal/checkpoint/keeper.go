@@ -30,6 +30,9 @@ type Keeper struct {
 	// all the same, so it is repeated before any other.
 	stored, inDoubt *offsets.Checkpoint
 	superseded      atomic.Bool
+	// A store that does not know Checkpoint.Index drops it, and would then refuse a
+	// move from a checkpoint that has one. Neither is set until the store has shown which it does.
+	keepsIndex, dropsIndex bool
 }
 
 // NewKeeper returns a keeper that needs Load before it saves.
@@ -87,7 +90,7 @@ func (k *Keeper) save(ctx context.Context, place Place) error {
 		if !k.progress.State().Active {
 			return errInactive
 		}
-		checkpoint := k.progress.checkpoint(place, !k.manual)
+		checkpoint := k.storable(k.progress.checkpoint(place, !k.manual))
 		if k.stored != nil && *k.stored == checkpoint {
 			return nil
 		}
@@ -121,12 +124,13 @@ func (k *Keeper) CommitWith(ctx context.Context, m *transport.Message, store fun
 		if !PlaceOf(*k.stored).before(place) {
 			return fmt.Errorf("%w: it has already passed offset %d", offsets.ErrFenced, m.Offset)
 		}
-		from, to := *k.stored, k.progress.checkpoint(place, false)
+		from, to := *k.stored, k.storable(k.progress.checkpoint(place, false))
 		if err := store(ctx, offsets.Move{Key: k.key, From: &from, To: to}); err != nil {
 			return err
 		}
 		k.stored = &to
 		k.progress.saved(to)
+		k.checkIndex(ctx) // not before, when the caller's transaction may have the only connection
 		return nil
 	})
 }
@@ -145,7 +149,8 @@ func (k *Keeper) locked(ctx context.Context, work func() error) error {
 }
 
 func (k *Keeper) write(ctx context.Context, checkpoint offsets.Checkpoint) (err error) {
-	if swapper, ok := k.store.(offsets.Swapper); ok {
+	swapper, swaps := k.store.(offsets.Swapper)
+	if swaps {
 		err = swapper.Swap(ctx, offsets.Move{Key: k.key, From: k.stored, To: checkpoint})
 	} else {
 		err = k.store.Save(ctx, k.key, checkpoint)
@@ -157,7 +162,35 @@ func (k *Keeper) write(ctx context.Context, checkpoint offsets.Checkpoint) (err 
 		return storeError("save", err)
 	}
 	k.stored, k.inDoubt = &checkpoint, nil
+	if swaps {
+		k.checkIndex(ctx)
+	}
 	return nil
+}
+
+// checkIndex reads the first checkpoint with an Index back. If that fails, it does
+// so with the next.
+func (k *Keeper) checkIndex(ctx context.Context) {
+	if k.stored.Index == 0 || k.keepsIndex {
+		return
+	}
+	held, err := Peek(ctx, k.store, k.key)
+	if err != nil {
+		return
+	}
+	without := *k.stored
+	without.Index = 0
+	k.keepsIndex, k.dropsIndex = held.Index > 0, held == without
+	if k.dropsIndex {
+		k.stored = &without
+	}
+}
+
+func (k *Keeper) storable(checkpoint offsets.Checkpoint) offsets.Checkpoint {
+	if k.dropsIndex {
+		checkpoint.Index = 0
+	}
+	return checkpoint
 }
 
 // Peek loads a checkpoint without writing to the store.

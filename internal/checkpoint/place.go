@@ -1,6 +1,9 @@
 package checkpoint
 
 import (
+	"cmp"
+	"math"
+
 	"github.com/runnel/runnel/internal/scan"
 	"github.com/runnel/runnel/offsets"
 )
@@ -17,10 +20,25 @@ type Place struct {
 // PlaceOf returns the place after the last message that a checkpoint has passed.
 func PlaceOf(c offsets.Checkpoint) Place {
 	place := Place{scan.Mark{Next: max(c.Next, c.Passed), Fingerprint: c.Fingerprint}, c.Index}
-	if c.Index > 0 {
+	if copied := c.Fingerprint >> scan.ShortBits; copied <= math.MaxUint16 { // a whole one has its top bit set
+		place.Fingerprint %= 1 << scan.ShortBits
+		place.Index = cmp.Or(c.Index, int(copied))
+	}
+	if place.Index > 0 {
 		place.Next++
 	}
 	return place
+}
+
+// Checkpoint is the reverse of PlaceOf. Inside a bundle its Fingerprint is a copy of
+// the index and then the bundle's short fingerprint, so that a store which does not
+// know Checkpoint.Index loses nothing. This is a stored format.
+func (p Place) Checkpoint() offsets.Checkpoint {
+	c := offsets.Checkpoint{Next: p.Position(), Fingerprint: p.Fingerprint, Index: p.Index}
+	if p.Index > 0 {
+		c.Fingerprint = uint64(min(p.Index, math.MaxUint16))<<scan.ShortBits | p.Fingerprint%(1<<scan.ShortBits)
+	}
+	return c
 }
 
 // Position returns the offset below which everything lies before the place.

@@ -123,10 +123,10 @@ func (p *Progress) placeAfter(offset uint64, index int) (Place, error) {
 		place = p.bundles[b].After(index)
 	case pending && p.places[i].Index == 0:
 		place = p.places[i]
-	case p.before.Next == place.Next:
+	case p.before.Next == place.Next && (p.before.Index == 0 || index < p.before.Index):
 		place = p.before
 	}
-	if p.after.before(place) {
+	if p.after.before(place) || bundled && (index < 0 || index >= p.bundles[b].Count) {
 		return place, fmt.Errorf("%w: this reader has not delivered offset %d", transport.ErrInvalidConfig, offset)
 	}
 	return place, nil
@@ -141,8 +141,8 @@ func (p *Progress) checkpoint(place Place, handled bool) offsets.Checkpoint {
 	if handled {
 		place = later(place, p.reached())
 	}
-	position := place.Position()
-	checkpoint := offsets.Checkpoint{Next: min(position, p.incomplete), Fingerprint: place.Fingerprint, Index: place.Index}
+	checkpoint, position := place.Checkpoint(), place.Position()
+	checkpoint.Next = min(position, p.incomplete)
 	for _, s := range p.spans {
 		if s.Last >= position {
 			checkpoint.Next = min(checkpoint.Next, s.First)

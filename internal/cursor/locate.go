@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/internal/bundle"
+	"github.com/runnel/runnel/internal/checkpoint"
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/scan"
 	"github.com/runnel/runnel/internal/split"
@@ -172,30 +173,29 @@ func (l *locator) tail(ctx context.Context, wanted int, end uint64) (start offse
 	if wanted == 0 {
 		return start, false, nil
 	}
-	type stored struct {
-		offset uint64
-		count  int
-	}
 	var (
 		bundles bundle.Reader
-		latest  []stored // of the current range, with no more than is wanted
+		latest  []checkpoint.Bundle // of the current range, with no more than is wanted
 		total   int
 	)
 	err = scan.Backward(ctx, l.transport, l.stream, 0, end, uint64(min(wanted, firstTailRange)), func(m *transport.Message) {
 		if !split.EndsMessage(m) || l.selects != nil && !l.selects(m) {
 			return
 		}
-		count := 1
+		stored := checkpoint.Bundle{Mark: scan.Mark{Next: m.Offset + 1}, Count: 1}
 		if bundle.Is(m) && bundles.Open(m) == nil {
-			count = bundles.Left()
+			stored = checkpoint.Bundle{Mark: scan.After(m), Count: bundles.Left()}
 		}
-		latest, total = append(latest, stored{m.Offset, count}), total+count
-		for total-latest[0].count >= wanted {
-			latest, total = latest[1:], total-latest[0].count
+		latest, total = append(latest, stored), total+stored.Count
+		for total-latest[0].Count >= wanted {
+			latest, total = latest[1:], total-latest[0].Count
 		}
 	}, func() bool {
 		if len(latest) > 0 {
-			start, found = offsets.Checkpoint{Next: latest[0].offset, Index: max(total-wanted, 0)}, true
+			start, found = offsets.Checkpoint{Next: latest[0].Next - 1}, true
+		}
+		if total > wanted {
+			start = latest[0].After(total - wanted - 1).Checkpoint()
 		}
 		wanted, latest, total = wanted-total, nil, 0
 		return wanted <= 0

@@ -24,6 +24,9 @@ type Span struct{ First, Last uint64 }
 // the same over both protocols.
 const AnyMessage = 1
 
+// ShortBits is the length of a short fingerprint, which is the low bits of a whole one.
+const ShortBits = 47
+
 // fingerprintBytes bounds the cost for large bodies.
 const fingerprintBytes = 1024
 
@@ -47,6 +50,13 @@ func Fingerprint(m *transport.Message) uint64 {
 		body = body[len(body)-fingerprintBytes/2:]
 	}
 	return 1<<63 | uint64(rest)<<32 | uint64(crc32.Update(sum, castagnoli, body))
+}
+
+func differ(found, marked uint64) bool {
+	if marked < 1<<ShortBits {
+		found %= 1 << ShortBits
+	}
+	return found != marked && min(found, marked) != AnyMessage
 }
 
 // After returns the place after a message.
@@ -88,7 +98,7 @@ func Verify(ctx context.Context, t transport.Transport, stream string, mark Mark
 		}
 		if found.Next != 0 {
 			seen = found.Next == mark.Next
-			return seen, seen && found != mark && min(found.Fingerprint, mark.Fingerprint) != AnyMessage, nil
+			return seen, seen && differ(found.Fingerprint, mark.Fingerprint), nil
 		}
 		if lastTry {
 			return false, true, nil
@@ -114,6 +124,9 @@ func Verify(ctx context.Context, t transport.Transport, stream string, mark Mark
 	}
 }
 
+// ErrUnserved is a mark that the leader seems to reach, and whose message does not come.
+var ErrUnserved = fmt.Errorf("%w: this node does not serve", transport.ErrUnavailable)
+
 // checkLeader fails if the leader seems to reach the mark. A node that is
 // recovering its log, or catching up, looks just like a shorter stream.
 func checkLeader(ctx context.Context, t transport.Transport, stream string, end transport.End, mark Mark) error {
@@ -122,7 +135,7 @@ func checkLeader(ctx context.Context, t transport.Transport, stream string, end 
 	}
 	oldest, _, err := t.Resolve(ctx, stream, transport.Position{Kind: transport.AtFirst})
 	if err == nil && oldest+end.Held >= mark.Next {
-		err = fmt.Errorf("%w: this node does not serve offset %d yet", transport.ErrUnavailable, mark.Next-1)
+		err = fmt.Errorf("%w offset %d yet", ErrUnserved, mark.Next-1)
 	}
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"math"
 	"strconv"
 	"strings"
 	"sync"
@@ -33,6 +34,28 @@ func testSave(t *testing.T, f Fixture) {
 		f.save(t, key, checkpoint)
 		f.requireHolds(t, key, checkpoint)
 	}
+}
+
+// testIndex has checkpoints that differ in nothing else.
+func testIndex(t *testing.T, f Fixture) {
+	key := f.key(t, "reader")
+	for _, index := range []int{1, math.MaxUint16, 0, 7} {
+		checkpoint := at(5)
+		checkpoint.Index = index
+		f.save(t, key, checkpoint)
+		f.requireHolds(t, key, checkpoint)
+	}
+	swapper, swaps := f.Store.(offsets.Swapper)
+	if !swaps || f.OffsetOnly {
+		return
+	}
+	held, next := offsets.Checkpoint{Next: 5, Index: 1}, offsets.Checkpoint{Next: 5, Index: 2}
+	f.save(t, key, held)
+	for _, from := range []offsets.Checkpoint{{Next: 5}, {Next: 5, Index: 3}} {
+		require.ErrorIs(t, swapper.Swap(t.Context(), offsets.Move{Key: key, From: &from, To: next}), offsets.ErrFenced, "from %+v", from)
+	}
+	require.NoError(t, swapper.Swap(t.Context(), offsets.Move{Key: key, From: &held, To: next}))
+	f.requireHolds(t, key, next)
 }
 
 func testRewind(t *testing.T, f Fixture) {

@@ -34,6 +34,7 @@ func Run(t *testing.T, open func(t *testing.T) Fixture) {
 	}
 	run("Missing", testMissing)
 	run("Save", testSave)
+	run("Index", testIndex)
 	run("Rewind", testRewind)
 	run("Delete", testDelete)
 	run("IndependentKeys", testIndependentKeys)

@@ -69,10 +69,14 @@ func (f *fixture) another(options ...streams.Option) *fixture {
 	other := *f
 	other.transport = f.config.Open(f.t)
 	other.client = streams.New(other.transport, append([]streams.Option{
-		streams.WithLogger(slog.New(slog.NewTextHandler(f.log, nil))), streams.WithCloseTimeout(testTimeout / 2),
+		f.logger(), streams.WithCloseTimeout(testTimeout / 2),
 	}, options...)...)
 	f.t.Cleanup(func() { other.client.Close() })
 	return &other
+}
+
+func (f *fixture) logger() streams.Option {
+	return streams.WithLogger(slog.New(slog.NewTextHandler(f.log, nil)))
 }
 
 func (f *fixture) lacks(feature Feature) bool { return slices.Contains(f.config.Lacks, feature) }

@@ -88,6 +88,7 @@ func runTopic(t *testing.T, topic any, run func(*testing.T, func(*fixture)), slo
 func topics() map[string]any {
 	return map[string]any{
 		"Bindings":     bindingTests{},
+		"Bundles":      bundleTests{},
 		"Checkpoints":  checkpointTests{},
 		"Exclusive":    exclusiveTests{},
 		"Fencing":      fencingTests{},
