@@ -66,8 +66,10 @@ func (r *Reader) Size() int { return len(r.records) }
 // Skip passes over up to n messages. It decodes them, as a sequence may follow from
 // the one before.
 func (r *Reader) Skip(n int) {
+	var skipped [1]transport.Message
 	for range min(n, r.Left()) {
-		r.Read(make([]transport.Message, 1))
+		clear(skipped[:])
+		r.Read(skipped[:])
 	}
 }
 
