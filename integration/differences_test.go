@@ -45,6 +45,33 @@ func TestDifferenceReadingCompressed(t *testing.T) {
 	})
 }
 
+func TestDifferenceSequenceInCompressedEntries(t *testing.T) {
+	onBoth(t, func(t *testing.T, p protocol) {
+		for name, others := range map[string]int{"alone": 0, "after others": 3} {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				stream, writer, client := newStream(t, streams.StreamConfig{}), connect(t, native), connect(t, p)
+				named, compressing := streams.ProducerConfig{Name: worker}, streams.ProducerConfig{Name: worker, Compression: streams.Zstd}
+				publish(t, writer, stream, numbered(1, others)...)
+				crashWith(t, native, stream, compressing, 10)
+				if p == amqp {
+					_, err := client.NewProducer(bounded(t), stream, named)
+					require.ErrorIs(t, err, errors.ErrUnsupported)
+					publishWith(t, writer, stream, compressing) // as the error advises
+				}
+				if p == amqp && isRabbitMQ3(shared.get(t)) {
+					_, err := client.NewProducer(bounded(t), stream, named)
+					require.ErrorIs(t, err, streams.ErrUnreadable)
+					return
+				}
+				publishWith(t, client, stream, named) // a run that sends nothing must forget nothing
+				publishWith(t, client, stream, named, sequenced(1, 20)...)
+				assert.Equal(t, numbers(1, 20), storedByWorker(t, writer, stream))
+			})
+		}
+	})
+}
+
 func TestDifferencePack(t *testing.T) {
 	onBoth(t, func(t *testing.T, p protocol) {
 		stream, client := newStream(t, streams.StreamConfig{}), connect(t, p)

@@ -1,6 +1,7 @@
 package integration_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -74,6 +75,39 @@ func TestNamedProducerChangesScheme(t *testing.T) {
 			}
 			assert.Equal(t, numbers(1, 40), storedByWorker(t, client, stream))
 		})
+	})
+}
+
+// crashWith is runAndCrash with settings, and without its checks.
+func crashWith(t *testing.T, p protocol, stream string, config streams.ProducerConfig, last int) {
+	t.Helper()
+	client, crash := crashable(t, p)
+	require.NoError(t, newProducer(t, client, stream, config).Publish(bounded(t), sequenced(1, last)...))
+	crash()
+}
+
+func TestFastNamedProducerChangesScheme(t *testing.T) {
+	onBoth(t, func(t *testing.T, p protocol) {
+		for name, config := range map[string]streams.ProducerConfig{
+			"pack": {Name: worker, Pack: true}, "bundle": {Name: worker, Bundle: true, Compression: streams.Zstd},
+		} {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				stream, client := newStream(t, streams.StreamConfig{}), connect(t, native)
+				crashWith(t, p, stream, config, 10)
+				crashWith(t, p.other(), stream, config, 20)
+				publish(t, client, stream, numbered(1, 200)...) // so that its last message is not the stream's
+
+				holder := newProducer(t, connect(t, p), stream, config)
+				require.NoError(t, holder.Publish(bounded(t), sequenced(1, 30)...))
+				_, err := connect(t, p).NewProducer(briefly(t), stream, config)
+				require.ErrorIs(t, err, context.DeadlineExceeded)
+				require.NoError(t, holder.Close())
+
+				publishWith(t, connect(t, p.other()), stream, config, sequenced(1, 40)...)
+				assert.Equal(t, numbers(1, 40), storedByWorker(t, client, stream))
+			})
+		}
 	})
 }
 

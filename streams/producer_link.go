@@ -40,6 +40,7 @@ func newWriter(p *Producer, stream string) *writer {
 	w.reconnector.Log = p.client.log.With("role", "producer", "stream", stream)
 	if p.stamp != "" {
 		w.history = sequence.New(p.client.transport, stream, p.stamp, p.config.Name != "")
+		w.history.Compressed = p.config.Compression != NoCompression && !p.config.Bundle
 	}
 	return w
 }

@@ -32,6 +32,9 @@ type record struct {
 	Closed bool `json:"closed,omitempty"`
 	// Tracked says that the broker deduplicated whatever it sent from here on.
 	Tracked bool `json:"tracked,omitempty"`
+	// Compressed says that the producer writes compressed entries, which only the
+	// stream protocol can read.
+	Compressed bool `json:"compressed,omitempty"`
 }
 
 // ErrSuperseded is a history whose record another producer of the name has written.
@@ -43,6 +46,9 @@ var ErrSuperseded = errors.New("another producer has used the name")
 // The record belongs to the History that opened it last. Any other has lost its
 // place: its methods fail with ErrSuperseded, and it can only Raise the record.
 type History struct {
+	// Compressed is set, before any use, if the producer writes compressed entries.
+	Compressed bool
+
 	transport    transport.Transport
 	tracker      transport.SequenceTracker // nil if the broker does not deduplicate
 	stream, name string
@@ -119,6 +125,10 @@ func (h *History) Share(ctx context.Context) (uint64, error) {
 // find makes the record for now out of the last one, which may be nil.
 func (h *History) find(ctx context.Context, value json.RawMessage, search func(context.Context, uint64, transport.End) (uint64, error)) (record, error) {
 	last, err := h.parse(value)
+	if h.cannotRead(last) && !last.Closed {
+		return record{}, fmt.Errorf("%w: producer %q wrote compressed entries and has not closed, and the %s transport cannot see how far it got; "+
+			"first open and close it over the stream protocol, with the same settings", errors.ErrUnsupported, h.name, h.transport.Name())
+	}
 	if err == nil {
 		last, err = h.validated(ctx, last)
 	}
@@ -147,7 +157,20 @@ func (h *History) find(ctx context.Context, value json.RawMessage, search func(c
 	if brokerKnows := last.Tracked && remembered > 0; (!last.Closed || endsInOurs) && !brokerKnows {
 		stamped, err = search(ctx, last.Next, end)
 	}
-	return h.recordAt(end, max(last.Sequence, remembered, stamped)), err
+	return h.recordAt(end, max(last.Sequence, remembered, stamped)).orMarkOf(last), err
+}
+
+// cannotRead reports whether the messages of a record's producer are hidden from this
+// transport.
+func (h *History) cannotRead(r record) bool { return r.Compressed && h.tracker == nil }
+
+// orMarkOf keeps an earlier mark if the stream shows no message, as when all are
+// compressed. A sequence without a mark would be void.
+func (r record) orMarkOf(earlier record) record {
+	if r.Next == 0 {
+		r.Next, r.Fingerprint = earlier.Next, earlier.Fingerprint
+	}
+	return r
 }
 
 // parse takes no record for a closed one, as nothing was ever stamped then.
@@ -166,6 +189,9 @@ func (h *History) parse(value json.RawMessage) (r record, err error) {
 // stream that is silent after a restart, and would otherwise seem empty.
 func (h *History) validated(ctx context.Context, r record) (record, error) {
 	replaced, err := scan.Recreated(ctx, h.transport, h.stream, scan.Mark{Next: r.Next, Fingerprint: r.Fingerprint})
+	if h.cannotRead(r) && errors.Is(err, scan.ErrUnserved) {
+		err = nil // it never will be
+	}
 	if replaced || r.Next == 0 && r.Sequence > 0 {
 		return record{}, err
 	}
@@ -282,7 +308,7 @@ func (h *History) moveTo(ctx context.Context, r record, end transport.End) error
 			return err
 		}
 	}
-	return h.write(ctx, r)
+	return h.write(ctx, r.orMarkOf(known))
 }
 
 // holdsOurs looks for a stamp. Retention is an excuse for finding none.
@@ -304,5 +330,5 @@ func (h *History) Close() {
 
 func (h *History) recordAt(end transport.End, sequence uint64) record {
 	mark := scan.AtEnd(end)
-	return record{Sequence: sequence, Next: mark.Next, Fingerprint: mark.Fingerprint, Tracked: h.tracker != nil}
+	return record{Sequence: sequence, Next: mark.Next, Fingerprint: mark.Fingerprint, Tracked: h.tracker != nil, Compressed: h.Compressed}
 }
