@@ -21,8 +21,11 @@ import (
 )
 
 // worker names every named producer and reader, so that a test's side streams
-// can be found and removed.
-const worker = "worker"
+// can be found and removed. A producer that runs beside another is the colleague.
+const (
+	worker    = "worker"
+	colleague = "colleague"
+)
 
 func tryDial(t testing.TB, url string, options ...streams.Option) (*streams.Client, error) {
 	defaults := []streams.Option{
@@ -67,6 +70,7 @@ func newName(t testing.TB) string {
 			for _, kind := range []string{"checkpoint", "sequence", "producer-lock", "reader-lock"} {
 				queues = append(queues, sidename.For(kind, partition, worker))
 			}
+			queues = append(queues, sidename.For("sequence", partition, colleague), sidename.For("producer-lock", partition, colleague))
 		}
 		for _, queue := range queues {
 			_, err := ch.QueueDelete(queue, false, false, false)

@@ -95,6 +95,7 @@ type pairings struct {
 
 type writer struct {
 	label, name string
+	bundles     bool
 	*streams.Producer
 }
 
@@ -102,9 +103,11 @@ func newPairings(t *testing.T) *pairings {
 	ps := &pairings{stream: newStream(t, streams.StreamConfig{}), clients: map[protocol]*streams.Client{}}
 	for _, p := range protocols {
 		ps.clients[p] = connect(t, p)
-		for _, config := range []streams.ProducerConfig{{}, {Pack: true}, {Name: worker}} {
-			label := fmt.Sprintf("%s, Pack %t, Name %q", p, config.Pack, config.Name)
-			ps.writers = append(ps.writers, writer{label, config.Name, newProducer(t, ps.clients[p], ps.stream, config)})
+		for _, config := range []streams.ProducerConfig{
+			{}, {Pack: true}, {Name: pick(p, worker, colleague)}, {Bundle: true}, {Bundle: true, Compression: pick(p, streams.Gzip, streams.Zstd)},
+		} {
+			label := fmt.Sprintf("%s, Pack %t, Bundle %t, %v, Name %q", p, config.Pack, config.Bundle, config.Compression, config.Name)
+			ps.writers = append(ps.writers, writer{label, config.Name, config.Bundle, newProducer(t, ps.clients[p], ps.stream, config)})
 		}
 	}
 	return ps
@@ -115,15 +118,19 @@ func (ps *pairings) check(t *testing.T, r require.TestingT, messages []streams.M
 	var want []streams.Message
 	for _, w := range ps.writers {
 		var batch []streams.Message
-		for _, m := range messages {
+		for i, m := range messages {
 			if w.name != "" {
 				ps.sequence++
 				m.Sequence = ps.sequence
 			}
 			batch = append(batch, m)
-			m.Stream, m.Offset, m.Producer = ps.stream, ps.next, w.name
+			if w.bundles && i > 0 && m.Filter == messages[i-1].Filter {
+				m.Index = want[len(want)-1].Index + 1
+			} else {
+				ps.next++
+			}
+			m.Stream, m.Offset, m.Producer = ps.stream, ps.next-1, w.name
 			want = append(want, asDelivered(m))
-			ps.next++
 		}
 		require.NoError(r, w.Publish(ctx, batch...), w.label)
 	}

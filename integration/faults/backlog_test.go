@@ -18,6 +18,8 @@ import (
 const (
 	smallBytes = 200
 	largeBytes = 1_000_000
+	// bundledBytes makes a bundle as large as it gets.
+	bundledBytes = 28_000
 )
 
 func TestStalledHandler(t *testing.T) {
@@ -26,20 +28,27 @@ func TestStalledHandler(t *testing.T) {
 		"small":            {small: 150_000},
 		"large":            {large: 100},
 		"small then large": {small: 20_000, large: 100},
+		"compressed":       {large: 4000, bundled: true},
 	}, 7*time.Second)
 }
 
 // A backlog is so many small packed messages, followed by so many large ones.
 type backlog struct {
 	small, large uint64
+	// bundled puts them in bundles, which compress to almost nothing.
+	bundled bool
 }
 
 func (b backlog) store(t *testing.T, s stream) {
-	producer := s.producer(t, s.direct, streams.ProducerConfig{Pack: true})
+	config, large := streams.ProducerConfig{Pack: true}, largeBytes
+	if b.bundled {
+		config, large = streams.ProducerConfig{Bundle: true, Compression: streams.Zstd}, bundledBytes
+	}
+	producer := s.producer(t, s.direct, config)
 	for n := uint64(1); n <= b.small+b.large; n++ {
 		size := smallBytes
 		if n > b.small {
-			size = largeBytes
+			size = large
 		}
 		if err := producer.Send(t.Context(), numbered(n, size)); err != nil {
 			t.Fatal(err)

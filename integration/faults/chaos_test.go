@@ -11,6 +11,8 @@ func TestChaosDeliveryThroughCutsAndKills(t *testing.T) {
 	deliveryTrial{messages: 1_000_000, cuts: 100, kills: 3}.run(t)
 }
 
+func TestChaosProducerThroughKillsOfItsProcess(t *testing.T) { crashTrial(t, 1_000_000, 20) }
+
 func TestChaosProjectionThroughKills(t *testing.T) { projectionTrial(t, 20) }
 
 func TestChaosSplitMessageThroughCuts(t *testing.T) { splitTrial(t, 100<<20, 10) }

@@ -28,6 +28,7 @@ type job struct {
 	Project *projection
 	Stall   *stall
 	Idle    *idleReader
+	Crash   *crash
 }
 
 func runChild() int {
@@ -51,6 +52,9 @@ func doJob(ctx context.Context) error {
 	if j.Heartbeat > 0 {
 		options = append(options, streams.WithHeartbeat(j.Heartbeat))
 	}
+	if j.Crash != nil {
+		options = append(options, streams.WithHooks(j.Crash.hooks()))
+	}
 	client, err := streams.Dial(ctx, j.URL, options...)
 	if err != nil {
 		return err
@@ -61,6 +65,8 @@ func doJob(ctx context.Context) error {
 		return j.Project.run(ctx, client, j.Stream)
 	case j.Stall != nil:
 		return j.Stall.run(ctx, client, j.Stream)
+	case j.Crash != nil:
+		return j.Crash.run(ctx, client, j.Stream)
 	default:
 		return j.Idle.run(ctx, client, j.Stream)
 	}

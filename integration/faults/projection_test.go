@@ -116,9 +116,9 @@ func projectionTrial(t *testing.T, kills int) {
 			return c
 		}
 		midway := 0
-		for range kills {
+		for round := range kills {
 			done := p.applied(t, db).Highest
-			s.fill(t, total+1, done+backlog)
+			s.fillWith(t, streams.ProducerConfig{Bundle: round%2 == 0}, total+1, done+backlog)
 			total = done + backlog
 			c := runUntil(done + 1)
 			time.Sleep(time.Duration(random.IntN(10_000)) * time.Microsecond)

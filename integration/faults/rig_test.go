@@ -218,7 +218,12 @@ func (s stream) reader(tb testing.TB, client *streams.Client, config streams.Rea
 // fill stores the messages numbered first to last.
 func (s stream) fill(tb testing.TB, first, last uint64) {
 	tb.Helper()
-	producer := s.producer(tb, s.direct, streams.ProducerConfig{})
+	s.fillWith(tb, streams.ProducerConfig{}, first, last)
+}
+
+func (s stream) fillWith(tb testing.TB, config streams.ProducerConfig, first, last uint64) {
+	tb.Helper()
+	producer := s.producer(tb, s.direct, config)
 	ctx := limited(tb, patience)
 	for n := first; n <= last; n++ {
 		require.NoError(tb, producer.Send(ctx, numbered(n, bodyBytes)))

@@ -105,6 +105,16 @@ func (m *model) publishSmall(filter string) string {
 	return id
 }
 
+func (m *model) publishBundle() {
+	messages := make([]streams.Message, 3)
+	for i := range messages {
+		m.count++
+		messages[i] = streams.Message{ID: strconv.Itoa(m.count), Filter: rare}
+		m.due = append(m.due, messages[i].ID)
+	}
+	require.NoError(m, m.producer.Publish(m.ctx, messages...))
+}
+
 // trickle writes too little for retention to act.
 func (m *model) trickle() {
 	for range m.random.IntN(4) {
@@ -113,6 +123,8 @@ func (m *model) trickle() {
 			m.track()
 		case kind == 1:
 			m.publishSmall(common)
+		case m.count%2 == 0:
+			m.publishBundle()
 		default:
 			m.publishSmall(rare)
 		}

@@ -85,7 +85,7 @@ func newScene(t *testing.T) *scene {
 	require.NoError(t, err)
 	s := &scene{T: t, ctx: ctx, stream: "retention." + rand.Text()[:12], admin: admin}
 	require.NoError(t, admin.Declare(ctx, s.stream, streams.StreamConfig{MaxBytes: 4 * segmentBytes, SegmentBytes: segmentBytes}))
-	s.producer, err = admin.NewProducer(ctx, s.stream, streams.ProducerConfig{})
+	s.producer, err = admin.NewProducer(ctx, s.stream, streams.ProducerConfig{Bundle: true})
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		assert.NoError(t, s.producer.Close())
