@@ -25,6 +25,7 @@ type writer struct {
 	work     wake.Signal
 
 	link        transport.Publisher
+	pinger      transport.Pinger // of the backend's link, or nil
 	reconnector retry.Reconnector
 	// linked is set while the link is up. Only then may the record be written.
 	linked atomic.Bool
@@ -63,6 +64,7 @@ func (w *writer) openLink(ctx context.Context) error {
 		link.Close()
 		return err
 	}
+	w.pinger, _ = link.(transport.Pinger)
 	if p.config.Bundle {
 		link = bundle.NewPublisher(link, p.config.Compression)
 	}

@@ -102,14 +102,10 @@ func (w *writer) lockName(ctx context.Context, link transport.Publisher) error {
 
 // checkLock asks the broker, since a producer that was paused cannot tell by itself.
 func (w *writer) checkLock(ctx context.Context) error {
-	if !w.producer.exclusive {
+	if !w.producer.exclusive || w.pinger == nil {
 		return nil
 	}
-	pinger, pings := w.link.(transport.Pinger)
-	if !pings {
-		return nil
-	}
-	err := pinger.Ping(ctx)
+	err := w.pinger.Ping(ctx)
 	if errors.Is(err, ErrUnavailable) {
 		return errLockLost
 	}
