@@ -9,6 +9,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/runnel/runnel/internal/pool"
+	"github.com/runnel/runnel/internal/waiting"
 )
 
 // A lock is a quorum queue with a single active consumer, so that it outlives
@@ -52,6 +53,7 @@ func (t *Transport) queueForLock(ctx context.Context, ch *channel, queue string)
 // addToken keeps off the holder's connection, because alarms block one that has
 // ever published.
 func (t *Transport) addToken(ctx context.Context, queue string) error {
+	defer waiting.For(ctx, "the broker to take a lock's token, which it does not during an alarm", "lock", queue).End()
 	return t.onAny(ctx, pool.Key{Publishing: true}, func(ch *channel) error { return ch.publishToken(ctx, queue) })
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/runnel/runnel/internal/pool"
 	"github.com/runnel/runnel/internal/sidename"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
@@ -56,6 +57,7 @@ func (t *Transport) OpenPublisher(ctx context.Context, config transport.Publishe
 	)
 	ch, err := l.Conn.open(ctx, func(ch *channel) (err error) {
 		if config.Name != "" {
+			defer waiting.ForName(ctx, config.Name).End()
 			if token, err = t.lock(ctx, ch, sidename.For("producer-lock", config.Stream, config.Name)); err != nil {
 				return err
 			}

@@ -9,10 +9,12 @@ package dedup
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/sequence"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -26,6 +28,7 @@ func LastSequence(ctx context.Context, t transport.Transport, stream, producer s
 	if producer == "" || len(producer) > 255 {
 		return 0, fmt.Errorf("%w: a producer's name must have 1 to 255 bytes, not %d", transport.ErrInvalidConfig, len(producer))
 	}
+	ctx = waiting.WithLog(ctx, slog.Default().With("stream", stream))
 	var partitions []string
 	err := retry.Call(ctx, func() (err error) {
 		partitions, err = t.Partitions(ctx, stream)

@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"maps"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/internal/superstream"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -66,6 +68,11 @@ func (c *Client) Transport() transport.Transport { return c.transport }
 // may still be using, and then its connections. It returns what those report.
 // If there are producers, the readers get half of the time limit for closing.
 func (c *Client) Close() error { return c.close() }
+
+// reporting returns a context in which a call on a stream logs its long waits.
+func (c *Client) reporting(ctx context.Context, stream string) context.Context {
+	return waiting.WithLog(ctx, c.log.With("stream", stream))
+}
 
 // timedCloser is a producer or reader that can share the client's time limit.
 type timedCloser interface {

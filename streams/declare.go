@@ -10,6 +10,7 @@ import (
 
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/superstream"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
@@ -110,7 +111,7 @@ func (s StreamConfig) spellings(name string, partition bool) []transport.Declara
 // Replicas. Otherwise it fails with ErrConflict. An existing stream keeps its
 // LeaderLocator. Declare logs a warning if the stream can grow without limit.
 func (c *Client) Declare(ctx context.Context, name string, config StreamConfig) error {
-	return during("declare", name, c.declare(ctx, name, config))
+	return during("declare", name, c.declare(c.reporting(ctx, name), name, config))
 }
 
 func (c *Client) declare(ctx context.Context, name string, config StreamConfig) error {
@@ -127,6 +128,7 @@ func (c *Client) declare(ctx context.Context, name string, config StreamConfig) 
 	// Another call may be part of the way through making the same super stream.
 	limit := time.Now().Add(timePerSuperStream + time.Duration(config.Partitions)*timePerPartition)
 	unfinished, err := c.reconcile(ctx, name, config)
+	defer waiting.For(ctx, "another client to complete the super stream").End()
 	for pace := (retry.Backoff{}); unfinished && time.Now().Before(limit) && pace.Wait(ctx) == nil; {
 		unfinished, err = c.reconcile(ctx, name, config)
 	}
@@ -199,7 +201,7 @@ func (c *Client) warnOfGrowth(name string, config StreamConfig) {
 
 // Exists reports whether a stream or super stream has this name.
 func (c *Client) Exists(ctx context.Context, name string) (bool, error) {
-	_, _, err := c.partitions(ctx, name)
+	_, _, err := c.partitions(c.reporting(ctx, name), name)
 	if errors.Is(err, ErrStreamNotFound) {
 		c.warnIfKeysNeeded(name, err)
 		return false, nil
@@ -214,6 +216,7 @@ func (c *Client) Delete(ctx context.Context, name string) error {
 	if err := checkStreamName(name); err != nil {
 		return during("delete", name, err)
 	}
+	ctx = c.reporting(ctx, name)
 	interrupted := false
 	return during("delete", name, retry.Call(ctx, func() error {
 		err := c.transport.Delete(ctx, name)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/sidename"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -27,6 +28,8 @@ func (c *Client) createSuperStream(ctx context.Context, d transport.Declaration)
 	lock := transport.Declaration{Name: sidename.For("declare", d.Name, "turn"), MaxBytes: 1<<20 + rand.Int64N(1<<40)}
 	limit := staleLock + time.Duration(d.Partitions)*timePerPartition
 	err := c.tryLock(ctx, lock)
+	turn := waiting.For(ctx, "another client that is creating the super stream", "lock", lock.Name)
+	defer turn.End()
 	for pace, since := (retry.Backoff{}), time.Now(); errors.Is(err, ErrConflict); err = c.tryLock(ctx, lock) {
 		if err := pace.Wait(ctx); err != nil {
 			return err
@@ -45,6 +48,7 @@ func (c *Client) createSuperStream(ctx context.Context, d transport.Declaration)
 			since = time.Now()
 		}
 	}
+	turn.End()
 	switch {
 	case err == nil:
 		defer func() { _ = c.Delete(ctx, lock.Name) }() // or else it goes stale

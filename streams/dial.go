@@ -7,6 +7,7 @@ import (
 
 	"github.com/runnel/runnel/amqp"
 	"github.com/runnel/runnel/internal/endpoint"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/native"
 	"github.com/runnel/runnel/transport"
 	"github.com/runnel/runnel/transport/memory"
@@ -57,7 +58,7 @@ func Dial(ctx context.Context, urls string, options ...Option) (*Client, error) 
 				s.Seeds = append(s.Seeds, list[j])
 			}
 		}
-		t, err := dialTransport(ctx, e.Protocol, list[i], s.Options)
+		t, err := dialTransport(waiting.WithLog(ctx, s.Logger.With("url", e.String())), e.Protocol, list[i], s.Options)
 		if err == nil {
 			return newClient(t, s), nil
 		}

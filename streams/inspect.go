@@ -24,6 +24,7 @@ type Extent struct {
 // Extents describes a stream, or each partition of a super stream in routing
 // order. It writes nothing.
 func (c *Client) Extents(ctx context.Context, stream string) ([]Extent, error) {
+	ctx = c.reporting(ctx, stream)
 	partitions, _, err := c.partitions(ctx, stream)
 	extents := make([]Extent, len(partitions))
 	if err == nil {
@@ -69,6 +70,7 @@ type Place struct {
 
 // Checkpoints returns a reader's place in each partition. It writes nothing.
 func (c *Client) Checkpoints(ctx context.Context, ref ReaderRef) ([]Place, error) {
+	ctx = c.reporting(ctx, ref.Stream)
 	partitions, _, err := c.partitionsOf(ctx, ref)
 	store, places := c.storeOrDefault(ref.Store), make([]Place, len(partitions))
 	if err == nil {
@@ -107,6 +109,7 @@ func (c *Client) place(ctx context.Context, store offsets.Store, key offsets.Key
 // unless it is in a group on the default store. With a store that cannot compare and
 // set, it overwrites the checkpoint instead.
 func (c *Client) SetCheckpoint(ctx context.Context, ref ReaderRef, to Position) error {
+	ctx = c.reporting(ctx, ref.Stream)
 	partitions, super, err := c.partitionsOf(ctx, ref)
 	if err = cmp.Or(err, to.validate(super)); err == nil {
 		err = c.changeCheckpoints(ctx, ref, partitions, func(ctx context.Context, store offsets.Store, key offsets.Key) error {
@@ -124,6 +127,7 @@ func (c *Client) SetCheckpoint(ctx context.Context, ref ReaderRef, to Position) 
 // also works after the stream is deleted, for a super stream by naming each
 // partition or its binding keys.
 func (c *Client) DeleteCheckpoint(ctx context.Context, ref ReaderRef) error {
+	ctx = c.reporting(ctx, ref.Stream)
 	partitions, _, err := c.partitionsOf(ctx, ref)
 	if errors.Is(err, ErrStreamNotFound) {
 		c.warnIfKeysNeeded(ref.Stream, err)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/internal/superstream"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
@@ -36,8 +37,8 @@ type Producer struct {
 	tracked, exclusive bool
 	warnedOfName       atomic.Bool
 
-	// The producer owns one goroutine for each writer, and ends them with life. That
-	// one owns the writer's others: for confirms, and for the sequence record.
+	// The producer owns one goroutine for each writer and one that watches them, and ends
+	// them with life. A writer's owns its others: for confirms, and for the sequence record.
 	life     context.Context
 	end      context.CancelFunc
 	workers  sync.WaitGroup
@@ -59,7 +60,7 @@ type Producer struct {
 // NewProducer opens a producer on a stream that exists. An Exclusive one first waits
 // for its name, for as long as ctx allows.
 func (c *Client) NewProducer(ctx context.Context, stream string, config ProducerConfig) (*Producer, error) {
-	p, err := c.openProducer(ctx, stream, config)
+	p, err := c.openProducer(c.reporting(ctx, stream), stream, config)
 	if err == nil {
 		err = c.register(c.producers, p)
 	}
@@ -93,11 +94,28 @@ func (c *Client) openProducer(ctx context.Context, stream string, config Produce
 		}
 		return nil, err
 	}
-	p.life, p.end = context.WithCancel(context.Background())
+	p.life, p.end = context.WithCancel(c.reporting(context.Background(), stream))
 	for _, w := range p.writers {
 		p.workers.Go(w.run)
 	}
+	p.workers.Go(p.watchConfirms)
 	return p, nil
+}
+
+// watchConfirms reports a broker that keeps the links open, and confirms nothing on one.
+// The stream protocol gives no other sign of an alarm.
+func (p *Producer) watchConfirms() {
+	settled := make([]uint64, len(p.writers))
+	waiting.Watch(p.life, "the broker to confirm messages, which it does not during an alarm or without a quorum", func() (stalled bool) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		for i, w := range p.writers {
+			inCallback := w.reported < w.settled
+			stalled = stalled || w.sent > 0 && w.settled == settled[i] && w.linked.Load() && !inCallback
+			settled[i] = w.settled
+		}
+		return stalled
+	})
 }
 
 // LastSequence returns the sequence after which a named producer's caller should

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
@@ -20,8 +21,6 @@ const (
 	pollInterval = time.Second
 	// nameInUse is ample for the broker to grant a lock that is free.
 	nameInUse = time.Second
-	// nameWaitWarning is when a wait for a name is no longer just a slow broker.
-	nameWaitWarning = 5 * time.Second
 )
 
 var errLockLost = errors.New("the name's lock was lost")
@@ -71,10 +70,6 @@ func (p *Producer) awaitName(ctx context.Context) error {
 	if !p.exclusive {
 		return nil
 	}
-	warning := time.AfterFunc(nameWaitWarning, func() {
-		p.client.log.Warn("runnel: waiting for the producer's name, which another producer holds", "stream", p.stream, "name", p.stamp)
-	})
-	defer warning.Stop()
 	open := func() error { return p.writers[0].openLink(ctx) }
 	if p.config.Exclusive { // a standby outlasts an outage
 		return retry.Forever(ctx, open)
@@ -93,6 +88,7 @@ func (w *writer) lockName(ctx context.Context, link transport.Publisher) error {
 	case !locks:
 		return fmt.Errorf("%w: the %s transport cannot make a producer exclusive", errors.ErrUnsupported, p.client.transport.Name())
 	}
+	defer waiting.ForName(ctx, p.stamp).End()
 	err := locker.Lock(ctx)
 	if err != nil && ctx.Err() != nil {
 		err = fmt.Errorf("waiting for the lock of producer %q, which another may hold: %w", p.stamp, err)

@@ -15,6 +15,7 @@ import (
 	"github.com/runnel/runnel/internal/partition"
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/split"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/transport"
@@ -64,6 +65,7 @@ type Reader struct {
 	onClose     func()
 
 	assembling            atomic.Int64 // bytes of incomplete split messages
+	active                atomic.Int64 // partitions that a member of a group holds
 	reconnects, abandoned atomic.Uint64
 
 	// Locks are taken in this order. The first three are held across I/O:
@@ -84,7 +86,7 @@ type Reader struct {
 // NewReader opens a reader on a stream that exists. Its start and end are fixed
 // by the time it returns, or for a single active reader when it becomes active.
 func (c *Client) NewReader(ctx context.Context, stream string, config ReaderConfig) (*Reader, error) {
-	r, err := c.openReader(ctx, stream, config)
+	r, err := c.openReader(c.reporting(ctx, stream), stream, config)
 	if err == nil {
 		err = c.register(c.readers, r)
 	}
@@ -117,8 +119,8 @@ func (c *Client) openReader(ctx context.Context, stream string, config ReaderCon
 		byStream: map[string]*dispatcher{}, deadLetters: newDeadLetters(c, stream), runDone: make(chan struct{}),
 	}
 	close(r.runDone)
-	r.life, r.endLife = context.WithCancelCause(context.Background())
-	r.grace, r.endGrace = context.WithCancel(context.Background())
+	r.life, r.endLife = context.WithCancelCause(r.reporting(context.Background()))
+	r.grace, r.endGrace = context.WithCancel(r.reporting(context.Background()))
 	for _, name := range chosen {
 		d := r.newDispatcher(name)
 		r.dispatchers, r.byStream[name] = append(r.dispatchers, d), d
@@ -131,6 +133,10 @@ func (c *Client) openReader(ctx context.Context, stream string, config ReaderCon
 		r.onClose = hook(r)
 	}
 	return r, nil
+}
+
+func (r *Reader) reporting(ctx context.Context) context.Context {
+	return waiting.WithLog(ctx, r.log.With("stream", r.stream))
 }
 
 func (c *Client) storeOrDefault(store offsets.Store) offsets.Store {
@@ -224,7 +230,7 @@ func (r *Reader) noteError(err error) {
 func (r *Reader) Commit(ctx context.Context, m *Message) error {
 	err := r.checkCommit(m)
 	if err == nil {
-		ctx, cancel := wake.Either(ctx, r.grace)
+		ctx, cancel := wake.Either(r.reporting(ctx), r.grace)
 		defer cancel()
 		err = r.byStream[m.Stream].Keeper().Commit(ctx, m)
 	}
@@ -239,7 +245,7 @@ func (r *Reader) Commit(ctx context.Context, m *Message) error {
 func (r *Reader) CommitWith(ctx context.Context, m *Message, save func(context.Context, offsets.Move) error) error {
 	err := r.checkCommit(m)
 	if err == nil {
-		err = r.byStream[m.Stream].Keeper().CommitWith(ctx, m, save)
+		err = r.byStream[m.Stream].Keeper().CommitWith(r.reporting(ctx), m, save)
 	}
 	return during("commit in", m.Stream, err)
 }
@@ -268,7 +274,7 @@ const saveShare = 5
 func (r *Reader) closeWithin(limit time.Duration) error {
 	r.close.Do(func() {
 		defer r.client.unregister(r)
-		ctx, cancel := context.WithTimeout(context.Background(), limit)
+		ctx, cancel := context.WithTimeout(r.reporting(context.Background()), limit)
 		defer cancel()
 		r.closeErr = during("close the reader of", r.stream, r.shutDown(ctx, limit-limit/saveShare))
 		if r.onClose != nil {
@@ -286,7 +292,9 @@ func (r *Reader) shutDown(ctx context.Context, handlerTime time.Duration) error 
 
 	handlers, cancel := context.WithTimeout(ctx, handlerTime)
 	defer cancel()
+	running := waiting.For(ctx, "a handler or hand-over to finish")
 	late := wake.Await(handlers, runDone)
+	running.End()
 	if late != nil {
 		late = fmt.Errorf("a handler or hand-over was still running after %v: %w", handlerTime.Round(time.Millisecond), late)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/runnel/runnel/internal/group"
 	"github.com/runnel/runnel/internal/partition"
 	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/transport"
 )
@@ -41,6 +42,12 @@ func (r *Reader) newBalancer() *group.Balancer {
 		Transport: r.client.transport, Stream: r.stream, Group: r.config.Name, Partitions: r.partitions,
 		Member: r.owner, Log: r.log.With("stream", r.stream),
 	})
+}
+
+// watchElection reports a member that has no partition at all. It has a voice of its own,
+// so that its long wait hides no other.
+func (r *Reader) watchElection(ctx context.Context) {
+	waiting.Watch(r.reporting(ctx), "a turn in the group, as a standby", func() bool { return r.active.Load() == 0 })
 }
 
 // runInGroup reads a partition whenever this member is elected, until stop ends or
@@ -146,6 +153,11 @@ func saveUnless(ctx context.Context, d *dispatcher, lost func() bool) error {
 }
 
 func (r *Reader) announce(stream string, active bool) {
+	if active {
+		r.active.Add(1)
+	} else {
+		r.active.Add(-1)
+	}
 	r.log.Info("runnel: the reader's role changed", "stream", stream, "active", active)
 	if tell := r.config.OnActive; tell != nil {
 		tell(stream, active)

@@ -111,7 +111,7 @@ func (r *Reader) run(ctx context.Context, step step) error {
 	}
 	defer r.endRun()
 
-	stop, halt := wake.Either(ctx, r.life)
+	stop, halt := wake.Either(r.reporting(ctx), r.life)
 	defer halt()
 
 	var (
@@ -126,6 +126,7 @@ func (r *Reader) run(ctx context.Context, step step) error {
 		if r.config.SingleActive {
 			balancer = r.newBalancer()
 			leaving.Go(func() { balancer.Run(balancing) })
+			leaving.Go(func() { r.watchElection(balancing) })
 		}
 		for _, d := range r.dispatchers {
 			// A member of a group calls done before its last hand-over, which may be slow.

@@ -68,7 +68,7 @@ func (r *Reader) Stats(ctx context.Context) ReaderStats {
 // goroutine, unless nothing is left. For a partition in which it stands by, it
 // waits for the group's checkpoint instead.
 func (r *Reader) WaitCaughtUp(ctx context.Context) error {
-	waiting, cancel := wake.Either(ctx, r.life)
+	waiting, cancel := wake.Either(r.reporting(ctx), r.life)
 	defer cancel()
 	ends := make([]uint64, len(r.dispatchers))
 	err := wake.ForEach(waiting, len(ends), func(ctx context.Context, i int) error {

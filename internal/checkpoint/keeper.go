@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/transport"
@@ -43,6 +44,7 @@ func NewKeeper(store offsets.Store, key offsets.Key, progress *Progress, manual 
 // Load returns the stored checkpoint or nil, and whether it is the one that this
 // keeper last saw there. With claim it fences the earlier holder, if the store can.
 func (k *Keeper) Load(ctx context.Context, claim bool) (checkpoint *offsets.Checkpoint, unchanged bool, err error) {
+	defer waiting.For(ctx, "the store to load the checkpoint").End()
 	if err := k.lock.Acquire(ctx); err != nil {
 		return nil, false, err
 	}
@@ -149,6 +151,7 @@ func (k *Keeper) locked(ctx context.Context, work func() error) error {
 }
 
 func (k *Keeper) write(ctx context.Context, checkpoint offsets.Checkpoint) (err error) {
+	defer waiting.For(ctx, "the store to save the checkpoint").End()
 	swapper, swaps := k.store.(offsets.Swapper)
 	if swaps {
 		err = swapper.Swap(ctx, offsets.Move{Key: k.key, From: k.stored, To: checkpoint})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/runnel/runnel/internal/endpoint"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/native/official"
 	"github.com/runnel/runnel/streams"
 	"github.com/runnel/runnel/transport"
@@ -35,7 +36,7 @@ func (a *app) dial(ctx context.Context, urls string) (*streams.Client, error) {
 		return streams.Dial(ctx, urls, options...)
 	}
 	list := endpoint.Split(urls)
-	backend, err := official.Dial(ctx, list[0], transport.Options{Seeds: list[1:], Logger: logger})
+	backend, err := official.Dial(waiting.WithLog(ctx, logger), list[0], transport.Options{Seeds: list[1:], Logger: logger})
 	if err != nil {
 		return nil, fmt.Errorf("dial with the official driver: %w", err)
 	}

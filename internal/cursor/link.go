@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/internal/scan"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -207,6 +208,7 @@ func (c *Cursor) linkFailed(err error) {
 func (c *Cursor) reconnect(ctx context.Context) error {
 	c.held = nil
 	if c.broken == nil {
+		defer waiting.For(ctx, "a subscription").End()
 		return c.Connect(ctx)
 	}
 	err := c.config.Reconnector.Restore(ctx, c.broken, func() error { return c.Connect(ctx) })

@@ -12,6 +12,7 @@ import (
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/sidename"
 	"github.com/runnel/runnel/internal/sidestream"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
@@ -70,6 +71,7 @@ func (g *TransportGuard) awaitExpiry(ctx context.Context) (first json.RawMessage
 	if err == nil {
 		err = g.check(first)
 	}
+	defer waiting.For(ctx, "the group's members on another transport to prove gone").End()
 	for waited := time.Duration(0); errors.Is(err, ErrMixed) && waited < leaseTime; waited += renewInterval / 2 {
 		if err := wake.Sleep(ctx, renewInterval/2); err != nil {
 			return nil, err

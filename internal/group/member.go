@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
@@ -37,6 +38,7 @@ func (m *Membership) Run(ctx context.Context, serve Serve) error {
 	defer m.Seat.end()
 	var member transport.Member
 	join := func() (err error) {
+		defer waiting.For(ctx, "the broker to admit the member to its group").End()
 		member, err = m.Elector.Join(ctx, m.Config)
 		return err
 	}

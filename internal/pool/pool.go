@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
@@ -110,6 +111,7 @@ func (p *Pool[C]) Acquire(ctx context.Context, key Key, suits func(C) bool, dial
 }
 
 func (p *Pool[C]) dialOnce(ctx context.Context, key Key, g *group[C], suits func(C) bool, dial func(context.Context) (C, error)) (Lease[C], error) {
+	defer waiting.For(ctx, "a connection to the broker").End()
 	if err := g.dialling.Acquire(ctx); err != nil {
 		return Lease[C]{}, err
 	}

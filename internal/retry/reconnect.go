@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -37,8 +38,10 @@ func (r *Reconnector) Restore(ctx context.Context, cause error, open func() erro
 		r.Reset()
 	}
 	r.Log.Warn("runnel: link lost, reconnecting", "error", cause)
-	down := time.Now()
+	down, wait := time.Now(), waiting.For(ctx, "the link to come back")
+	defer wait.End()
 	for rechecks, tries := Rechecks, 1; ; tries++ {
+		wait.Because(cause)
 		if r.OnError != nil {
 			r.OnError(cause)
 		}
@@ -62,9 +65,6 @@ func (r *Reconnector) Restore(ctx context.Context, cause error, open func() erro
 			r.Delay()
 		default:
 			return cause
-		}
-		if tries%16 == 0 {
-			r.Log.Warn("runnel: still reconnecting", "for", time.Since(down).Round(time.Second), "error", cause)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
@@ -39,15 +40,19 @@ func (b *Backoff) Wait(ctx context.Context) error {
 }
 
 // Call runs call again while it fails with ErrUnavailable, for up to 30 seconds.
+// It is a wait in the sense of package waiting.
 func Call(ctx context.Context, call func() error) error { return within(ctx, callLimit, call) }
 
 // Forever is Call without the time limit.
 func Forever(ctx context.Context, call func() error) error { return within(ctx, math.MaxInt64, call) }
 
 func within(ctx context.Context, limit time.Duration, call func() error) error {
+	wait := waiting.For(ctx, "the broker")
+	defer wait.End()
 	err := WhileUnreadable(call)
 	for pace, since := (Backoff{}), time.Now(); errors.Is(err, transport.ErrUnavailable) && time.Since(since) < limit; {
 		passing := err
+		wait.Because(passing)
 		if err = pace.Wait(ctx); err == nil {
 			err = WhileUnreadable(call)
 		}

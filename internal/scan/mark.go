@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"time"
 
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -91,6 +92,7 @@ func Verify(ctx context.Context, t transport.Transport, stream string, mark Mark
 	if mark.Fingerprint == 0 || mark.Next == 0 {
 		return false, false, nil
 	}
+	defer waiting.For(ctx, "the message that shows whether the stream is still the same one", "offset", mark.Next-1).End()
 	for began, wait, lastTry := time.Now(), markWait, false; ; wait += wait / 2 {
 		found, err := markAt(ctx, t, stream, mark.Next-1, wait)
 		if err != nil {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -80,6 +81,7 @@ func Range(ctx context.Context, t transport.Transport, stream string, from, end 
 func Backward(ctx context.Context, t transport.Transport, stream string, floor, end, firstRange uint64,
 	visit func(*transport.Message), enough func() bool,
 ) error {
+	defer waiting.For(ctx, "a search back through the stream").End()
 	for size := max(firstRange, 1); end > floor; size = min(size, 1<<60) * 4 {
 		from := end - min(size, end-floor)
 		if err := Range(ctx, t, stream, from, end, visit); err != nil || enough() {

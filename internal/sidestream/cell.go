@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/internal/scan"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
@@ -67,6 +68,7 @@ func (c *Cell) Peek(ctx context.Context) (json.RawMessage, error) {
 }
 
 func (c *Cell) readToEnd(ctx context.Context) (s state, exact bool, err error) {
+	defer waiting.For(ctx, "the broker to deliver a record", "record", c.stream).End()
 	end, err := c.transport.End(ctx, c.stream)
 	if err != nil || end.Last == nil {
 		return s, end.Exact, err
@@ -194,6 +196,7 @@ func (c *Cell) appendAndRead(ctx context.Context, own record) (counts bool, err 
 	if err := c.append(ctx, own); err != nil {
 		return false, err
 	}
+	defer waiting.For(ctx, "the broker to deliver a record", "record", c.stream).End()
 	search, cancel := context.WithTimeout(ctx, readBackTimeout)
 	defer cancel()
 	for found, stall := false, scan.FirstStall; !found && err == nil; {
@@ -232,6 +235,7 @@ func (c *Cell) follow(ctx context.Context, wait time.Duration, visit func(r reco
 }
 
 func (c *Cell) append(ctx context.Context, r record) error {
+	defer waiting.For(ctx, "the broker to confirm a record, which it does not during an alarm or without a quorum", "record", c.stream).End()
 	r.Version = version
 	body, err := json.Marshal(r)
 	if err != nil {
