@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/runnel/runnel/internal/grow"
 	"github.com/runnel/runnel/internal/scan"
 	"github.com/runnel/runnel/transport"
 )
@@ -46,6 +47,7 @@ type Assembler struct {
 	open               []*assembly // the one with the oldest latest part first
 	completed, givenUp recentIDs
 	spans              []scan.Span // of the messages completed since TakeSpans
+	directory          directory
 }
 
 type assembly struct {
@@ -55,6 +57,7 @@ type assembly struct {
 	first    uint64
 	body     []byte
 	waited   time.Duration
+	held     int64 // its share of Held
 }
 
 // Add reports whether m is now a whole message: a plain one, or the one that this
@@ -81,12 +84,12 @@ func (a *Assembler) Add(m *transport.Message) (whole bool) {
 		a.abandon(at, "a part is missing")
 		return false
 	}
-	open.body, open.waited = append(open.body, m.Body...), 0
-	open.index++
+	a.open = append(slices.Delete(a.open, at, at+1), open)
+	a.extend(open, m.Body)
 	if open.index < open.count {
-		a.open = append(slices.Delete(a.open, at, at+1), open)
 		return false
 	}
+	at = len(a.open) - 1
 	if len(open.body) != open.size || bodyChecksum(open.body) != open.checksum {
 		a.abandon(at, "it fails its checksum")
 		return false
@@ -111,15 +114,23 @@ func (a *Assembler) knows(id string) bool {
 	return a.find(id) >= 0 || slices.Contains(a.completed, id) || slices.Contains(a.givenUp, id)
 }
 
-// begin makes room at the cost of this partition's stalest messages. It always
-// admits one, so that no partition is starved by the others.
 func (a *Assembler) begin(m *transport.Message, part partInfo) (at int) {
-	for len(a.open) > 0 && (a.Held.Load()+int64(part.size) > a.MaxBytes || len(a.open) >= maxParts) {
+	a.open = append(a.open, &assembly{partInfo: part, stream: m.Stream, key: m.Key, first: m.Offset})
+	return len(a.open) - 1
+}
+
+// extend adds a part to the last open message, and makes room at the cost of this
+// partition's stalest ones. It always admits one, so that no partition is starved by
+// the others.
+func (a *Assembler) extend(open *assembly, part []byte) {
+	size := len(open.body) + len(part)
+	more := int64(len(open.key)+grow.Capacity(size, open.size)) - open.held
+	for len(a.open) > 1 && (more > 0 && a.Held.Load()+more > a.MaxBytes || len(a.open) > maxParts) {
 		a.abandon(0, "incomplete messages passed ReaderConfig.AssemblyBytes")
 	}
-	a.Held.Add(int64(part.size))
-	a.open = append(a.open, &assembly{partInfo: part, stream: m.Stream, key: m.Key, first: m.Offset, body: make([]byte, 0, part.size)})
-	return len(a.open) - 1
+	a.Held.Add(more)
+	open.body = append(grow.To(open.body, size, open.size), part...)
+	open.held, open.index, open.waited = open.held+more, open.index+1, 0
 }
 
 // Idle counts time in which the reader was connected and had nothing to read.
@@ -152,7 +163,7 @@ func (a *Assembler) forget(id string) {
 }
 
 func (a *Assembler) remove(at int) {
-	a.Held.Add(-int64(a.open[at].size))
+	a.Held.Add(-a.open[at].held)
 	a.open = slices.Delete(a.open, at, at+1)
 }
 
@@ -179,5 +190,5 @@ func (a *Assembler) Reset() {
 	for len(a.open) > 0 {
 		a.remove(0)
 	}
-	a.completed, a.givenUp, a.spans = nil, nil, nil
+	a.completed, a.givenUp, a.spans, a.directory = nil, nil, nil, directory{}
 }

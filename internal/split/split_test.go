@@ -2,6 +2,8 @@ package split
 
 import (
 	"bytes"
+	"fmt"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -114,9 +116,70 @@ func FuzzParts(f *testing.F) {
 		s := newAssembling(1 << 20)
 		s.feed(transport.Message{Body: firstBody, Headers: map[string]any{partHeader: first}},
 			transport.Message{Body: secondBody, Headers: map[string]any{partHeader: second}})
-		require.LessOrEqual(t, s.Held.Load(), int64(maxParts*(len(firstBody)+len(secondBody))))
+		require.LessOrEqual(t, s.Held.Load(), int64(8+4*(len(firstBody)+len(secondBody))))
 		for _, m := range s.complete {
 			require.LessOrEqual(t, len(m.Body), len(firstBody)+len(secondBody))
 		}
 	})
+}
+
+func claiming(header string, body []byte) transport.Message {
+	return transport.Message{Body: body, Headers: map[string]any{partHeader: header}}
+}
+
+func TestAClaimedSizeReservesNothing(t *testing.T) {
+	s, body := newAssembling(1<<30), make([]byte, 64<<10)
+	allocated := streamtest.Allocated(func() {
+		for i := range 8 {
+			s.feed(claiming(fmt.Sprintf("v1 ID%d 0 4096 268435456 00000000", i), body))
+		}
+	})
+	assert.Less(t, allocated, 8*8*len(body))
+	assert.EqualValues(t, 8*len(body), s.Held.Load())
+	assert.Empty(t, s.abandoned, "false claims push no message out")
+}
+
+func TestAMessageThatGrowsPushesTheStalestOut(t *testing.T) {
+	s, body := newAssembling(300), make([]byte, 64)
+	s.feed(claiming("v1 A 0 16 1024 00000000", body), claiming("v1 B 0 16 1024 00000000", body))
+	assert.Empty(t, s.abandoned)
+	s.feed(claiming("v1 A 1 16 1024 00000000", body))
+	assert.Len(t, s.abandoned, 1)
+	assert.EqualValues(t, 256, s.Held.Load())
+	assert.GreaterOrEqual(t, s.find("A"), 0)
+}
+
+func TestLastPartsDoNotSearchTheStreamAgain(t *testing.T) {
+	const plain, messages = 2000, 50
+	var firsts, middles, lasts []transport.Message
+	for i := range messages {
+		part := func(index int, body string) transport.Message {
+			return claiming(fmt.Sprintf("v1 ID%d %d 3 9 e3069283", i, index), []byte(body))
+		}
+		firsts, middles, lasts = append(firsts, part(0, "123")), append(middles, part(1, "456")), append(lasts, part(2, "789"))
+	}
+	filler := make([]transport.Message, plain)
+	for name, c := range map[string]struct {
+		before, read    []transport.Message
+		complete, reads int
+	}{
+		"no first part, read from the start": {nil, slices.Concat(filler, lasts), 0, 0},
+		"no first part":                      {filler, lasts, 0, 2 * plain},
+		"first parts far back":               {slices.Concat(firsts, filler), slices.Concat(middles, filler, lasts), messages, 2 * plain},
+	} {
+		backend := &streamtest.Counting{Transport: streamtest.New(t, slices.Concat(c.before, c.read)...)}
+		s := newAssembling(1 << 20)
+		for i, m := range c.read {
+			fetched := []transport.Message{*m.Clone()}
+			fetched[0].Stream, fetched[0].Offset = "s", uint64(len(c.before)+i)
+			require.NoError(t, s.Backfill(t.Context(), backend, fetched, func(*transport.Message) bool { return true }))
+			if IsPart(&m) && s.Add(&fetched[0]) {
+				s.complete = append(s.complete, fetched[0])
+			}
+		}
+		assert.Len(t, s.complete, c.complete, name)
+		assert.Len(t, s.abandoned, messages-c.complete, name)
+		assert.LessOrEqual(t, int(backend.Messages.Load()), c.reads, name)
+		assert.Zero(t, s.directory.parts, name)
+	}
 }
