@@ -21,22 +21,29 @@ type chunkDecoder struct {
 	bytes     int // decoded for the current delivery
 }
 
+// begin starts a delivery.
+func (d *chunkDecoder) begin() { d.bytes, d.records.Unpacked, d.codec.HeaderBytes = 0, 0, 0 }
+
+// expanded is the memory that the delivery takes beyond the bytes that arrived.
+func (d *chunkDecoder) expanded() int { return d.records.Unpacked + d.codec.HeaderBytes }
+
+func (d *chunkDecoder) full() bool { return max(d.bytes, d.expanded()) >= deliveryBytes }
+
 // decode fills zeroed messages from the current chunk, and returns how many.
 func (d *chunkDecoder) decode(messages []transport.Message) (n int, err error) {
-	for n < len(messages) && d.records.Left() > 0 && d.bytes < deliveryBytes {
+	if err := d.records.Skip(d.skipBelow); err != nil {
+		return 0, fmt.Errorf("%w: %w", transport.ErrUnreadable, err)
+	}
+	for ; n < len(messages) && d.records.Left() > 0 && (n == 0 || !d.full()); n++ {
 		offset := d.records.Offset
 		record, err := d.records.Next()
 		if err != nil {
 			return n, fmt.Errorf("%w: %w", transport.ErrUnreadable, err)
 		}
-		if offset < d.skipBelow {
-			continue
-		}
 		m := &messages[n]
 		m.Stream, m.Offset = d.stream, offset
 		d.codec.Decode(record, m)
 		d.bytes += len(record)
-		n++
 	}
 	return n, nil
 }

@@ -16,14 +16,19 @@ func (t *Transport) End(ctx context.Context, stream string) (transport.End, erro
 	if err != nil || !found {
 		return transport.End{Exact: atLeader}, err
 	}
-	decoder := chunkDecoder{stream: stream, skipBelow: chunk.End() - 1}
+	return transport.End{Next: chunk.End(), Last: lastMessage(stream, chunk), Exact: atLeader}, nil
+}
+
+// lastMessage returns an empty, Partial one for an entry that is damaged or costly to
+// unpack. The offsets are sound even so, and a reader meets the entry when it gets there.
+func lastMessage(stream string, chunk wire.Chunk) *transport.Message {
+	decoder := chunkDecoder{stream: stream, skipBelow: chunk.End() - 1, records: wire.Records{RefuseLarge: true}}
 	decoder.records.Start(chunk)
 	var last [1]transport.Message
 	if _, err := decoder.decode(last[:]); err != nil {
-		// The offsets are sound even so. A reader meets the fault when it gets there.
-		last[0] = transport.Message{Stream: stream, Offset: chunk.End() - 1, Partial: true}
+		return &transport.Message{Stream: stream, Offset: chunk.End() - 1, Partial: true}
 	}
-	return transport.End{Next: chunk.End(), Last: last[0].Clone(), Exact: atLeader}, nil
+	return last[0].Clone()
 }
 
 // Resolve finds the first offset that a subscription would deliver.

@@ -160,7 +160,7 @@ func (s *subscription) fill(d *transport.Delivery, size int) {
 		clear(messages)
 	}
 	filled := 0
-	for s.decoder.bytes = 0; filled < size && s.decoder.bytes < deliveryBytes && s.broken == nil; {
+	for s.decoder.begin(); filled < size && !s.decoder.full() && s.broken == nil; {
 		if s.decoder.records.Left() == 0 {
 			chunk, ok := s.backlog.take()
 			if !ok {
@@ -176,7 +176,7 @@ func (s *subscription) fill(d *transport.Delivery, size int) {
 			s.spent, s.current = append(s.spent, s.current), nil
 		}
 	}
-	d.Messages = messages[:filled]
+	d.Messages, d.Expanded = messages[:filled], s.decoder.expanded()
 }
 
 // sendDemand sends what the backlog asks for. A failure breaks the link, which

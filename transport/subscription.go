@@ -91,6 +91,9 @@ type Delivery struct {
 	// Reuse, when set for a call to Next, lets that call overwrite the previous
 	// Messages and their bodies. Strings and headers are never overwritten.
 	Reuse bool
+	// Expanded is about how much memory the backend took for Messages beyond the
+	// bytes that arrived, as by decompressing. A backend may leave it 0.
+	Expanded int
 }
 
 // Position is where a subscription starts, in the broker's terms. The zero

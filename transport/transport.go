@@ -44,7 +44,9 @@ type Transport interface {
 
 	// Resolve returns the offset of the first message that a subscription at
 	// First, Last or a time would deliver, if there is one already. If not, the
-	// offset is 0 or one below which retention has removed everything.
+	// offset is 0 or one below which retention has removed everything. For an
+	// offset, it tells whether there is a message there or later, and may return
+	// the start of that one's chunk.
 	Resolve(ctx context.Context, stream string, at Position) (offset uint64, found bool, err error)
 
 	// OpenPublisher opens a link to an existing stream. A setting that the

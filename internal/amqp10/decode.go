@@ -9,15 +9,20 @@ import (
 // Decoder decodes messages, and remembers short strings so that those which
 // repeat cost no allocation. The zero value is ready for use by one goroutine.
 type Decoder struct {
-	texts textCache
+	// HeaderBytes adds up roughly the memory for the header values decoded, which can
+	// be many times their encoding. The caller may reset it.
+	HeaderBytes int
+
+	texts      textCache
+	valuesLeft int // for the current message
 }
 
 // Decode fills in m, which must be zero apart from Stream and Offset. It accepts
 // any input, and sets Partial if something was lost.
 //
 // Body points into data unless several data sections had to be joined. Nothing
-// else does. Header values may nest 32 levels deep, an array of zero-width
-// elements may have 4 of them, and memory use is proportional to len(data).
+// else does. There may be 65,536 header values, nested up to 32 levels deep. An array
+// of zero-width elements may have 4 of them, and memory use is proportional to len(data).
 func (d *Decoder) Decode(data []byte, m *transport.Message) {
 	// Most messages are nothing but one data section.
 	const dataSection = codeSmallUlong<<16 | sectionData<<8
@@ -31,7 +36,9 @@ func (d *Decoder) Decode(data []byte, m *transport.Message) {
 			return
 		}
 	}
+	d.valuesLeft = maxValues
 	decoded := d.decodeSections(data, m)
+	d.HeaderBytes += (maxValues - d.valuesLeft) * valueBytes
 	if !decoded {
 		*m = transport.Message{Stream: m.Stream, Offset: m.Offset, Body: clip(data), Partial: true}
 	}

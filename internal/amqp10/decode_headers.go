@@ -16,8 +16,8 @@ func (d *Decoder) decodeHeaders(section byte, content item, m *transport.Message
 	if !ok && content.code != codeNull {
 		m.Partial = true
 	}
-	const smallestPair = 3
-	sizeHint := min(int(count/2), len(pairs)/smallestPair)
+	const smallestPair, largestHint = 3, 64
+	sizeHint := min(int(count/2), len(pairs)/smallestPair, largestHint)
 
 	for len(pairs) > 0 {
 		key, length := scanShort(pairs)
@@ -79,7 +79,7 @@ func (d *Decoder) decodeHeader(section byte, name string, encoded item, m *trans
 	if prefixed && transport.BrokerHeader(name) {
 		return
 	}
-	value, ok := d.value(encoded, maxDepth)
+	value, ok := d.value(encoded, MaxDepth)
 	if !ok || section == sectionAnnotations && !prefixed {
 		m.Partial = true
 		return

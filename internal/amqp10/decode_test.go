@@ -198,7 +198,7 @@ func unrepresentableValues() map[string]string {
 		"array cut short":   "f0 00000006 ffffffff 50 01",
 		"array with excess": "e00401 50 0102",
 		"billions of nulls": "f0 00000005 ffffffff 40",
-		"too deep":          nested(maxDepth + 1),
+		"too deep":          nested(MaxDepth + 1),
 	}
 }
 
@@ -206,7 +206,7 @@ func TestUnrepresentableHeaderIsDroppedAlone(t *testing.T) {
 	for name, encoded := range unrepresentableValues() {
 		assert.Equal(t, transport.Message{Headers: map[string]any{"next": true}, Partial: true}, decode(wire(withHeader(encoded))), name)
 	}
-	assert.False(t, decode(wire(withHeader(nested(maxDepth)))).Partial)
+	assert.False(t, decode(wire(withHeader(nested(MaxDepth)))).Partial)
 }
 
 func TestUndecodableMessageKeepsOnlyItsPlace(t *testing.T) {
@@ -232,7 +232,7 @@ func TestMemoryIsProportionalToInput(t *testing.T) {
 	for name, value := range map[string]string{
 		"arrays of empty lists": compound("f0", count, "e0"+strings.Repeat("020445", count)),
 		"maps":                  compound("f0", count, "c1"+strings.Repeat("04ffa10040", count)),
-		"false counts":          nested(maxDepth),
+		"false counts":          nested(MaxDepth),
 	} {
 		data := wire(withHeader(value))
 		var before, after runtime.MemStats
@@ -286,4 +286,16 @@ func FuzzDecodeHeaderValue(f *testing.F) {
 		_, kept := m.Headers["h"]
 		require.True(t, kept || m.Partial, "the header vanished unmarked")
 	})
+}
+
+func TestHeaderValuesAreLimitedInNumber(t *testing.T) {
+	for count, partial := range map[int]bool{maxValues - 2: false, maxValues: true, 16 * maxValues: true} {
+		var (
+			d Decoder
+			m transport.Message
+		)
+		d.Decode(wire(withHeader(compound("d0", uint32(count), strings.Repeat("40", count)))), &m)
+		assert.Equal(t, partial, m.Partial, count)
+		assert.Equal(t, maxValues*valueBytes, d.HeaderBytes, count)
+	}
 }

@@ -8,16 +8,24 @@ import (
 )
 
 const (
-	// maxDepth is how many lists, maps and arrays may enclose a value.
-	maxDepth = 32
+	// MaxDepth is how many lists, maps and arrays may enclose a value.
+	MaxDepth = 32
 	// maxZeroWidthElements bounds arrays whose elements take no input, of which
 	// ten bytes could otherwise describe four billion.
 	maxZeroWidthElements = 4
+	// maxValues bounds a message's header values, nested ones included. One byte of
+	// input, itself perhaps decompressed, can describe a value that takes valueBytes.
+	maxValues  = 1 << 16
+	valueBytes = 48
 )
 
 // value returns a header value, unless it or any part of it is malformed or has
 // no place in a Message: a uuid, char, decimal, described value, NaN or infinity.
 func (d *Decoder) value(it item, depthLeft int) (any, bool) {
+	if d.valuesLeft == 0 {
+		return nil, false
+	}
+	d.valuesLeft--
 	switch it.code {
 	case codeString8, codeString32, codeSymbol8, codeSymbol32:
 		return d.texts.boxed(it.data), true

@@ -9,6 +9,8 @@ import (
 	"github.com/runnel/runnel/transport"
 )
 
+const maxHeaderBytesAtOnce = 1 << 20
+
 // Reader opens one bundle after another. The zero value has no messages left. One
 // goroutine uses it at a time.
 type Reader struct {
@@ -73,10 +75,16 @@ func (r *Reader) Skip(n int) {
 	}
 }
 
-// Read fills zeroed messages with the next ones, of which enough must be left.
-func (r *Reader) Read(messages []transport.Message) {
+// Read fills zeroed messages with the next ones, of which enough must be left. It
+// returns how many, which is fewer if their headers take much memory.
+func (r *Reader) Read(messages []transport.Message) int {
 	records := r.records
+	r.decoder.HeaderBytes = 0
 	for i := range messages {
+		if r.decoder.HeaderBytes >= maxHeaderBytesAtOnce {
+			messages = messages[:i]
+			break
+		}
 		m, end := &messages[i], 4+binary.BigEndian.Uint32(records)
 		r.decoder.Decode(records[4:end], m)
 		records = records[end:]
@@ -95,7 +103,11 @@ func (r *Reader) Read(messages []transport.Message) {
 	if r.Left() == 0 {
 		r.records = nil
 	}
+	return len(messages)
 }
+
+// HeaderBytes returns about how much memory the headers of the last Read take.
+func (r *Reader) HeaderBytes() int { return r.decoder.HeaderBytes }
 
 // Close drops what is left of the open bundle.
 func (r *Reader) Close() { r.records, r.index, r.count = nil, 0, 0 }

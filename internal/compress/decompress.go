@@ -59,58 +59,63 @@ func (d *Decompressor) decompress(codec transport.Compression, src []byte, size 
 		return nil, errSizeOutOfRange(size)
 	}
 	trusted := min(size, max(trustedSize, trustedRatio*min(len(src), MaxSize/trustedRatio)))
-	d.input.Reset(src)
-	defer d.input.Reset(nil)
-
-	switch codec {
-	case transport.NoCompression:
-		if len(src) != size {
-			return nil, errWrongSize(len(src), size)
-		}
+	switch {
+	case codec == transport.NoCompression && len(src) != size:
+		return nil, errWrongSize(len(src), size)
+	case codec == transport.NoCompression:
 		return bytes.Clone(src), nil
+	case codec == transport.Zstd && size == trusted:
+		if err := d.needZstd(); err != nil {
+			return nil, err
+		}
+		// Decoding in place needs no window, however large the frame declares it.
+		return d.zstd.DecodeAll(src, make([]byte, 0, size+zstdSlack))
+	}
+	defer d.input.Reset(nil)
+	content, err := d.Open(codec, src)
+	if err != nil {
+		return nil, err
+	}
+	return readPast(content, size, trusted)
+}
+
+// Open returns a reader of the content of src, which is valid until the next call of
+// either method. It has verified the codec's checksum only when it returns io.EOF.
+func (d *Decompressor) Open(codec transport.Compression, src []byte) (io.Reader, error) {
+	d.input.Reset(src)
+	switch codec {
 	case transport.Gzip:
 		if d.gzip == nil {
 			d.gzip = new(gzip.Reader)
 		}
-		if err := d.gzip.Reset(&d.input); err != nil {
-			return nil, noEOF(err)
-		}
-		return readPast(d.gzip, size, trusted)
+		return d.gzip, noEOF(d.gzip.Reset(&d.input))
 	case transport.Snappy:
 		if d.snappy == nil {
 			d.snappy = s2.NewReader(nil, s2.ReaderMaxBlockSize(maxSnappyBlock))
 		}
 		d.snappy.Reset(&d.input)
-		return readPast(d.snappy, size, trusted)
+		return d.snappy, nil
 	case transport.LZ4:
 		if d.lz4 == nil {
 			d.lz4 = lz4.NewReader(nil)
 		}
 		d.lz4.Reset(&d.input)
-		return readPast(d.lz4, size, trusted)
+		return d.lz4, nil
 	case transport.Zstd:
-		return d.decompressZstd(src, size, trusted)
+		if err := d.needZstd(); err != nil {
+			return nil, err
+		}
+		return d.zstd, d.zstd.Reset(&d.input)
 	}
 	return nil, errUnknownCodec
 }
 
-func (d *Decompressor) decompressZstd(src []byte, size, trusted int) ([]byte, error) {
+func (d *Decompressor) needZstd() (err error) {
 	if d.zstd == nil {
-		decoder, err := zstd.NewReader(nil,
+		d.zstd, err = zstd.NewReader(nil,
 			zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow), zstd.WithDecodeAllCapLimit(true))
-		if err != nil {
-			return nil, err
-		}
-		d.zstd = decoder
 	}
-	if size == trusted {
-		// Decoding in place needs no window, however large the frame declares it.
-		return d.zstd.DecodeAll(src, make([]byte, 0, size+zstdSlack))
-	}
-	if err := d.zstd.Reset(&d.input); err != nil {
-		return nil, err
-	}
-	return readPast(d.zstd, size, trusted)
+	return err
 }
 
 // readPast reads to the end of r, or to one byte past size. Asking for that byte

@@ -60,6 +60,7 @@ type Cursor struct {
 
 	delivery transport.Delivery
 	held     []transport.Message // of the delivery, and not yet returned
+	expanded int64               // the sum over all deliveries
 	prefetch prefetchBackoff
 	broken   error // why the link is gone, until it is restored
 	failure  error // final
@@ -107,6 +108,9 @@ func (c *Cursor) Next() uint64 { return c.next }
 
 // Last returns the place after the last message fetched.
 func (c *Cursor) Last() scan.Mark { return c.last }
+
+// Expanded returns the sum of transport.Delivery.Expanded so far.
+func (c *Cursor) Expanded() int64 { return c.expanded }
 
 // AtStop reports whether nothing is left to fetch.
 func (c *Cursor) AtStop() bool { return c.next >= c.stop }
@@ -206,7 +210,7 @@ func (c *Cursor) refill(ctx context.Context, link *link, reuse bool, quiet time.
 		return err
 	}
 	c.waitsAt.Store(0)
-	c.held = c.delivery.Messages
+	c.held, c.expanded = c.delivery.Messages, c.expanded+int64(c.delivery.Expanded)
 	if c.held[0].Offset < c.next {
 		c.held = c.held[indexOf(c.held, c.next):]
 	}

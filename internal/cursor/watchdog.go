@@ -5,13 +5,14 @@ import (
 	"errors"
 	"time"
 
+	"github.com/runnel/runnel/internal/scan"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
 
 const (
-	// A quiet link is checked soon, and then more rarely, as each check reads a
-	// chunk. With a filter, the checks are what moves the position.
+	// A quiet link is checked soon, and then more rarely, as each check opens a
+	// link. With a filter, the checks are what moves the position.
 	firstCheck           = 2 * time.Second
 	longestCheck         = 30 * time.Second
 	longestFilteredCheck = 10 * time.Second
@@ -45,8 +46,7 @@ func (c *Cursor) Watch(ctx context.Context) {
 			pause = firstCheck
 			continue
 		}
-		end, err := c.config.Transport.End(ctx, c.config.Link.Stream)
-		behind := err == nil && end.Next >= waitsAt
+		end, behind := c.endFrom(ctx, waitsAt-1)
 		if behind {
 			behind = wake.Sleep(ctx, transitTime) == nil && stillWaits()
 		}
@@ -57,6 +57,15 @@ func (c *Cursor) Watch(ctx context.Context) {
 			pause = max(min(2*pause, longest), pause)
 		}
 	}
+}
+
+// endFrom returns the stream's end, if that has a message at an offset or after it.
+func (c *Cursor) endFrom(ctx context.Context, offset uint64) (end transport.End, found bool) {
+	if scan.EndsBefore(ctx, c.config.Transport, c.config.Link.Stream, offset) {
+		return end, false
+	}
+	end, err := c.config.Transport.End(ctx, c.config.Link.Stream)
+	return end, err == nil && end.Next > offset
 }
 
 // CheckNow asks Watch to move a filtered cursor past what the broker has skipped.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/internal/checkpoint"
+	"github.com/runnel/runnel/internal/scan"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/transport"
@@ -14,7 +15,8 @@ import (
 
 const (
 	// endMaxAge keeps frequent calls of Stats from loading the broker.
-	endMaxAge = time.Second
+	endMaxAge    = time.Second
+	largeMessage = 16 << 10
 	// AwaitPosition polls its own progress often, and the store more rarely.
 	longestProgressPoll = 50 * time.Millisecond
 	storePoll           = 250 * time.Millisecond
@@ -32,6 +34,8 @@ type Stats struct {
 type cachedEnd struct {
 	next    atomic.Uint64
 	askedAt atomic.Pointer[time.Time]
+	// resting is set while it pays to ask for news before fetching the last chunk again.
+	resting atomic.Bool
 }
 
 // Stats asks the broker for the stream's end, unless it has lately.
@@ -53,8 +57,14 @@ func (p *Partition) refreshEnd(ctx context.Context) {
 	if !due {
 		return
 	}
-	if end, err := p.config.Cursor.Transport.End(ctx, p.Stream()); err == nil {
-		p.end.next.Store(end.Next)
+	t := p.config.Cursor.Transport
+	if p.end.resting.Load() && scan.EndsBefore(ctx, t, p.Stream(), p.end.next.Load()) {
+		return
+	}
+	if end, err := t.End(ctx, p.Stream()); err == nil {
+		// Where the end is not exact, finding nothing takes a quiet period.
+		worthChecking := end.Last != nil && (end.Exact || len(end.Last.Body) >= largeMessage)
+		p.end.resting.Store(p.end.next.Swap(end.Next) == end.Next && worthChecking)
 	}
 }
 

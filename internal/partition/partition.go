@@ -60,6 +60,7 @@ type Partition struct {
 	fetched    []transport.Message
 	backfilled bool
 	open       checkpoint.Bundle // the one in bundles
+	expanded   int64             // bytes, by opening bundles so far
 	pending    []transport.Message
 	// Scratch, for what is added to progress and, with reuse, to pending.
 	added    checkpoint.Fetched

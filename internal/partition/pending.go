@@ -43,11 +43,13 @@ func (p *Partition) AwaitBatch(ctx context.Context, maxMessages, maxBytes int, m
 	}
 	waiting, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
-	size, bytes := 0, 0
+	size, bytes, expanded := 0, 0, p.expandedBytes()
 	// An error of fill that is final comes again after this batch.
 	for err := error(nil); err == nil && size < maxMessages && bytes < maxBytes; {
 		if pending := p.Pending(); size < len(pending) {
 			size, bytes = size+1, bytes+len(pending[size].Body)
+		} else if p.expandedBytes()-expanded-int64(bytes) > maxBatchOverhead {
+			break
 		} else if err = waiting.Err(); err == nil {
 			err = p.fill(waiting, false)
 		}

@@ -18,6 +18,9 @@ const (
 	// processor's cache.
 	unpackMessages = 512
 	unpackBytes    = 256 << 10
+	// maxBatchOverhead ends a batch whose messages keep that much alive beside their
+	// bodies, which a few compressed bytes can make them do.
+	maxBatchOverhead = 64 << 20
 )
 
 // fill selects some of what is fetched, after fetching once if nothing is. That may
@@ -63,6 +66,9 @@ func (p *Partition) fill(ctx context.Context, reuse bool) error {
 	added.After = checkpoint.Place{}
 	return nil
 }
+
+// expandedBytes adds up the memory that messages have taken beyond the bytes that arrived.
+func (p *Partition) expandedBytes() int64 { return p.expanded + p.cursor.Expanded() }
 
 func (p *Partition) unselected() bool { return len(p.fetched) > 0 || p.bundles.Left() > 0 }
 
@@ -127,13 +133,14 @@ func (p *Partition) selectBundled(first []transport.Message, reuse bool) []trans
 		selected = p.unpacked[:0]
 	}
 	selected = append(selected, first...)
-	for bytes := 0; p.unselected() && len(selected) < unpackMessages && bytes < unpackBytes; {
+	for before := p.expanded; p.unselected() && len(selected) < unpackMessages && p.expanded-before < unpackBytes; {
 		if p.bundles.Left() == 0 {
-			bytes += p.openBundle()
+			p.expanded += int64(p.openBundle())
 		}
 		from, count := len(selected), min(p.bundles.Left(), unpackMessages-len(selected))
 		selected = slices.Grow(selected, count)[:from+count]
-		p.bundles.Read(selected[from:])
+		selected = selected[:from+p.bundles.Read(selected[from:])]
+		p.expanded += int64(p.bundles.HeaderBytes())
 		for i := from; i < len(selected); i++ {
 			p.added.Places = append(p.added.Places, p.open.After(selected[i].Index))
 		}

@@ -60,6 +60,14 @@ func offset(n uint64) transport.Position {
 	return transport.Position{Kind: transport.AtOffset, Offset: n}
 }
 
+// EndsBefore reports whether the stream has no message at an offset or after it. If so
+// it fetches no chunk, unlike End, and so suits a caller that keeps asking an idle
+// stream. After a failure it returns false.
+func EndsBefore(ctx context.Context, t transport.Transport, stream string, next uint64) bool {
+	_, found, err := t.Resolve(ctx, stream, offset(next))
+	return err == nil && !found
+}
+
 // Range visits the messages with offsets from from up to end. The stream must
 // have a message at end-1 or later.
 func Range(ctx context.Context, t transport.Transport, stream string, from, end uint64, visit func(*transport.Message)) error {

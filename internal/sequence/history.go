@@ -236,6 +236,9 @@ func (h *History) Resume(ctx context.Context, confirmed uint64) (uint64, error) 
 // sequence outlives retention. Call it now and then. The function progress
 // returns the highest sequence queued, and the highest confirmed.
 func (h *History) Advance(ctx context.Context, progress func() (queued, confirmed uint64)) error {
+	if h.isCurrent(ctx, progress) {
+		return nil
+	}
 	end, err := h.transport.End(ctx, h.stream)
 	if err != nil {
 		return err
@@ -262,6 +265,17 @@ func (h *History) Advance(ctx context.Context, progress func() (queued, confirme
 		return nil
 	}
 	return h.moveTo(ctx, *ready, end)
+}
+
+// isCurrent reports whether neither the producer nor the stream has moved since the record.
+func (h *History) isCurrent(ctx context.Context, progress func() (queued, confirmed uint64)) bool {
+	queued, _ := progress()
+	if h.lock.Acquire(ctx) != nil {
+		return false
+	}
+	r, settled := h.current, h.proposed == nil && !h.shared
+	h.lock.Release()
+	return settled && r.Next > 0 && queued <= r.Sequence && scan.EndsBefore(ctx, h.transport, h.stream, r.Next)
 }
 
 // Finish records that the producer stopped with everything confirmed, up to

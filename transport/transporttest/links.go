@@ -231,6 +231,11 @@ func (linkTests) EndAndResolve(f *fixture) {
 	f.ready(findEnd)
 	f.EqualValues(3, end.Next)
 	f.Equal(&streams.Message{Stream: stream, Offset: 2, Body: []byte("2")}, end.Last)
+	for offset, want := range map[uint64]bool{2: true, 3: false} {
+		_, found, err := f.transport.Resolve(f.ctx, stream, transport.Position{Kind: transport.AtOffset, Offset: offset})
+		f.NoError(err)
+		f.Equal(want, found, "a message from offset %d on", offset)
+	}
 
 	now := time.Now().Truncate(time.Second)
 	for at, want := range map[transport.Position]uint64{

@@ -1,0 +1,25 @@
+package sequence
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/runnel/runnel/internal/streamtest"
+)
+
+func TestAnIdleProducerDoesNotFetchTheLastChunkAgain(t *testing.T) {
+	backend := &streamtest.Counting{Transport: streamtest.New(t, streamtest.Texts("a")...)}
+	h := New(backend, "s", "p", false)
+	_, err := h.Open(t.Context(), func(context.Context) error { return nil })
+	require.NoError(t, err)
+	idle, before := func() (queued, confirmed uint64) { return 0, 0 }, backend.Ends.Load()
+	require.NoError(t, h.Advance(t.Context(), idle))
+	assert.Equal(t, before, backend.Ends.Load())
+
+	streamtest.Append(t, backend, "s", streamtest.Texts("another's")...)
+	require.NoError(t, h.Advance(t.Context(), idle))
+	assert.EqualValues(t, 2, h.current.Next)
+}
