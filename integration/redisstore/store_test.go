@@ -3,6 +3,7 @@ package redisstore_test
 import (
 	"context"
 	"crypto/rand"
+	"net"
 	"testing"
 	"time"
 
@@ -27,6 +28,7 @@ func TestStore(t *testing.T) {
 		"Format":            testFormat,
 		"ForeignRecords":    testForeignRecords,
 		"PassingFailures":   testPassingFailures,
+		"Failover":          testFailover,
 		"LostReply":         testLostReply,
 		"SilentServer":      testSilentServer,
 		"PermanentFailures": testPermanentFailures,
@@ -102,6 +104,28 @@ func testPassingFailures(t *testing.T, addr string) {
 	}
 }
 
+func testFailover(t *testing.T, addr string) {
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer silent.Close()
+	admin, store := connect(t, redis.Options{Addr: addr}), open(t, redis.Options{Addr: addr})
+	for name, commands := range map[string][2][]any{
+		"demoted":     {{"REPLICAOF", "127.0.0.1", silent.Addr().(*net.TCPAddr).Port}, {"REPLICAOF", "NO", "ONE"}},
+		"no replicas": {{"CONFIG", "SET", "min-replicas-to-write", 1}, {"CONFIG", "SET", "min-replicas-to-write", 0}},
+	} {
+		key, _ := newKey()
+		require.NoError(t, admin.Do(t.Context(), commands[0]...).Err())
+		// A script of Redis 6 writes without the replicas.
+		if err := store.Swap(t.Context(), offsets.Move{Key: key}); err != nil || name == "demoted" {
+			assert.ErrorIs(t, err, transport.ErrUnavailable, name)
+		}
+		assert.ErrorIs(t, store.Save(t.Context(), key, offsets.Checkpoint{}), transport.ErrUnavailable, name)
+		assert.ErrorIs(t, store.Delete(t.Context(), key), transport.ErrUnavailable, name)
+		require.NoError(t, admin.Do(t.Context(), commands[1]...).Err())
+		assert.NoError(t, store.Swap(t.Context(), offsets.Move{Key: key}), name)
+	}
+}
+
 func testLostReply(t *testing.T, addr string) {
 	proxy := faultproxy.New(t, addr)
 	store := open(t, redis.Options{Addr: proxy.Addr()})
@@ -148,4 +172,9 @@ func testPermanentFailures(t *testing.T, addr string) {
 			assert.NotContains(t, err.Error(), password)
 		}
 	}
+
+	require.NoError(t, admin.ACLSetUser(t.Context(), user, "~*", "-set").Err())
+	key, _ = newKey()
+	err := open(t, redis.Options{Addr: addr, Username: user, Password: password}).Swap(t.Context(), offsets.Move{Key: key})
+	assert.ErrorContains(t, err, "allow the Redis user", "refused inside the script")
 }

@@ -47,6 +47,33 @@ func testPassingFailures(t *testing.T, dsn string) {
 	}
 }
 
+func testFailover(t *testing.T, dsn string) {
+	f := newFixture(t, dsn)
+	f.db.SetMaxOpenConns(1)
+	for name, write := range map[string]func() error{
+		"swap":   func() error { return f.Swap(t.Context(), offsets.Move{Key: f.key}) },
+		"save":   func() error { return f.Save(t.Context(), f.key, offsets.Checkpoint{}) },
+		"delete": func() error { return f.Delete(t.Context(), f.key) },
+	} {
+		// The pooled connection now leads to a server that was demoted, and a new one does not.
+		_, err := f.db.Exec("SET default_transaction_read_only = on")
+		require.NoError(t, err)
+		assert.ErrorIs(t, write(), transport.ErrUnavailable, name)
+		assert.NoError(t, write(), name)
+	}
+
+	standby := withSetting(t, withSetting(t, dsn, "default_transaction_read_only", "on"), "target_session_attrs", "read-write")
+	_, err := newStore(t, connect(t, standby), f.table).Load(t.Context(), f.key)
+	assert.ErrorIs(t, err, transport.ErrUnavailable)
+
+	tx, err := f.db.BeginTx(t.Context(), &sql.TxOptions{ReadOnly: true})
+	require.NoError(t, err)
+	err = f.SaveTx(t.Context(), tx, offsets.Move{Key: f.key})
+	assert.ErrorContains(t, err, "a transaction that can write")
+	assert.NotErrorIs(t, err, transport.ErrUnavailable, "that transaction never will")
+	assert.NoError(t, tx.Rollback())
+}
+
 func testServerTimeout(t *testing.T, dsn string) {
 	f := newFixture(t, dsn)
 	store := newStore(t, connect(t, withSetting(t, dsn, "lock_timeout", "20")), f.table)

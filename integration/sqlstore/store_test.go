@@ -31,6 +31,7 @@ func TestStore(t *testing.T) {
 		"SaveTxRace":        testSaveTxRace,
 		"SaveTxCut":         testSaveTxCut,
 		"PassingFailures":   testPassingFailures,
+		"Failover":          testFailover,
 		"ServerTimeout":     testServerTimeout,
 		"SilentServer":      testSilentServer,
 		"PermanentFailures": testPermanentFailures,

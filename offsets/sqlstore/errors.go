@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/runnel/runnel/offsets"
@@ -26,6 +27,7 @@ const (
 	invalidCatalogName       = "3D000"
 	invalidSchemaName        = "3F000"
 	serializationFailure     = "40001"
+	completionUnknown        = "40003"
 	deadlockDetected         = "40P01"
 	insufficientPrivilege    = "42501"
 	undefinedColumn          = "42703"
@@ -42,6 +44,8 @@ const (
 	idleSessionTimeout       = "57P05"
 )
 
+var errNotPrimary = errors.New("the server cannot write, as in a failover; if that lasts, connect to the primary")
+
 // classify marks a failure that passes with time, or adds its remedy.
 func classify(ctx context.Context, err error) error {
 	switch {
@@ -51,7 +55,7 @@ func classify(ctx context.Context, err error) error {
 		return ctx.Err()
 	case quotesDataSource(err):
 		return fmt.Errorf("%w: the driver cannot parse its connection string; check the one given to sql.Open", transport.ErrInvalidConfig)
-	case passes(err):
+	case errors.Is(err, errNotPrimary), passes(err):
 		return fmt.Errorf("%w: %w", transport.ErrUnavailable, err)
 	}
 	if advice := remedy(sqlState(err)); advice != "" {
@@ -81,13 +85,19 @@ func sqlState(err error) string {
 func passes(err error) bool {
 	switch state := sqlState(err); state {
 	case "":
-		return connectionFailed(err)
+		return connectionFailed(err) || foundNoPrimary(err)
 	case adminShutdown, crashShutdown, cannotConnectNow, tooManyConnections, serializationFailure, deadlockDetected,
-		lockNotAvailable, queryCanceled, idleInTransactionTimeout, transactionTimeout, idleSessionTimeout:
+		completionUnknown, lockNotAvailable, queryCanceled, idleInTransactionTimeout, transactionTimeout, idleSessionTimeout:
 		return true
 	default:
 		return strings.HasPrefix(state, connectionExceptionClass)
 	}
+}
+
+// foundNoPrimary recognises how pgx and lib/pq refuse a server for target_session_attrs.
+func foundNoPrimary(err error) bool {
+	return slices.ContainsFunc([]string{"read only connection", "server is in standby mode", "session is read-only", "server is in hot standby mode"},
+		func(text string) bool { return strings.Contains(err.Error(), text) })
 }
 
 func connectionFailed(err error) bool {

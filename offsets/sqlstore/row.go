@@ -12,7 +12,7 @@ import (
 
 var errAlreadyMoved = fmt.Errorf("%w, to the same place", offsets.ErrFenced)
 
-// executor is a *sql.DB or a *sql.Tx.
+// executor is a *sql.DB, *sql.Conn or *sql.Tx.
 type executor interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row

@@ -22,6 +22,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 
@@ -90,19 +91,19 @@ func (s *Store) Load(ctx context.Context, key offsets.Key) (checkpoint offsets.C
 func (s *Store) Save(ctx context.Context, key offsets.Key, checkpoint offsets.Checkpoint) error {
 	record, err := spelling.Encode(&checkpoint)
 	if err == nil {
-		err = s.row(s.db, key).write(ctx, record)
+		err = s.onPrimary(ctx, key, func(r row) error { return r.write(ctx, record) })
 	}
 	return s.describe(ctx, "save", key, err)
 }
 
 // Delete implements [offsets.Store].
 func (s *Store) Delete(ctx context.Context, key offsets.Key) error {
-	return s.describe(ctx, "delete", key, s.row(s.db, key).delete(ctx))
+	return s.describe(ctx, "delete", key, s.onPrimary(ctx, key, func(r row) error { return r.delete(ctx) }))
 }
 
 // Swap implements [offsets.Swapper].
 func (s *Store) Swap(ctx context.Context, move offsets.Move) error {
-	err := s.row(s.db, move.Key).move(ctx, move.From, move.To)
+	err := s.onPrimary(ctx, move.Key, func(r row) error { return r.move(ctx, move.From, move.To) })
 	if errors.Is(err, errAlreadyMoved) {
 		return nil
 	}
@@ -120,6 +121,27 @@ func (s *Store) Swap(ctx context.Context, move offsets.Move) error {
 // instead, as [transport.ErrUnavailable], and is fenced when it tries again.
 func (s *Store) SaveTx(ctx context.Context, tx *sql.Tx, move offsets.Move) error {
 	return s.describe(ctx, "save", move.Key, s.row(tx, move.Key).move(ctx, move.From, move.To))
+}
+
+// onPrimary runs a write. If the server refuses all writes, it closes a connection that
+// leads there: after a failover the pool would keep using it, while a new one finds the
+// new primary.
+func (s *Store) onPrimary(ctx context.Context, key offsets.Key, write func(row) error) error {
+	err := write(s.row(s.db, key))
+	if sqlState(err) != readOnlyTransaction {
+		return err
+	}
+	// The pool does not tell which connection that was, so try again on a known one.
+	conn, err := s.db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if err = write(s.row(conn, key)); sqlState(err) != readOnlyTransaction {
+		return err
+	}
+	_ = conn.Raw(func(any) error { return driver.ErrBadConn }) // returns that error
+	return fmt.Errorf("%w: %w", errNotPrimary, err)
 }
 
 // describe classifies a failure and says what failed. It returns nil for nil.
