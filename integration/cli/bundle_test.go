@@ -136,3 +136,14 @@ func TestBenchWithBundles(t *testing.T) {
 		assert.Positive(t, report.Rate)
 	})
 }
+
+func TestACountThatTheServerStoreCannotRecordIsAnError(t *testing.T) {
+	onBoth(t, func(t *testing.T, u user) {
+		u = u.at(broker.NativeURL())
+		read := []string{"read", u.bundlesOfTen(), "--name", "r", "--store", "server", "--count"}
+		assert.Equal(t, numbers(0, 9), u.ok(append(read, "10")...))
+		inside := u.start(append(read, "3")...).ends(exitUsage, "inside the bundle at offset 1")
+		assert.Equal(t, numbers(10, 12), inside.stdout.String())
+		assert.Equal(t, numbers(10, 29), u.ok(append(read, "20")...))
+	})
+}

@@ -2,6 +2,7 @@ package cli_test
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"math"
 	"math/rand/v2"
@@ -184,6 +185,40 @@ func TestForeignHeadersAreShownAndDroppedOnlyOnRequest(t *testing.T) {
 	u.typing(line).start("publish", duplicate, "--format", "json").ends(exitBadInput, "--drop-foreign")
 	u.typing(line).start("publish", duplicate, "--format", "json", "--drop-foreign").ends(exitOK, "2 foreign fields")
 	assert.Contains(t, u.ok("read", duplicate, "--format", "json"), `"id":"`+uuid+`"}`)
+}
+
+func TestWhateverReadWritesIsPublishedOrCounted(t *testing.T) {
+	onBoth(t, func(t *testing.T, u user) {
+		original, duplicate := u.stream(), u.stream()
+		conn, err := amqp091.Dial(broker.AMQPURL())
+		require.NoError(t, err)
+		defer conn.Close()
+		channel, err := conn.Channel()
+		require.NoError(t, err)
+		inMilliseconds, bulky, deep := time.Unix(1_700_000_000_000, 0), amqp091.Table{}, any("core")
+		for i := range 12 {
+			bulky[fmt.Sprint(i)] = strings.Repeat("h", 4000)
+		}
+		for range 32 {
+			deep = []any{deep}
+		}
+		foreign := []amqp091.Publishing{
+			{Timestamp: inMilliseconds}, {Headers: amqp091.Table{"at": inMilliseconds}}, {Headers: bulky}, {Headers: amqp091.Table{"x-deep": deep}},
+		}
+		for i, m := range foreign {
+			m.Body = fmt.Append(nil, i)
+			require.NoError(t, channel.PublishWithContext(t.Context(), "", original, true, false, m))
+		}
+
+		output := u.ok("read", original, "--format", "json", "--follow", "--count", fmt.Sprint(len(foreign)))
+		for line := range strings.Lines(output) {
+			u.typing(line).start("publish", duplicate, "--format", "json").ends(exitBadInput, "--drop-foreign")
+		}
+		u.typing(output).start("publish", duplicate, "--format", "json", "--drop-foreign").
+			ends(exitOK, "dropped 4 foreign headers", "1 foreign field")
+		u.typing(`{"partial":true}`).start("publish", u.stream(), "--format", "json", "--drop-foreign").ends(exitOK, "the decoded part of 1 message")
+		assert.Equal(t, numbers(0, len(foreign)-1), u.ok("read", duplicate))
+	})
 }
 
 func TestPublishFlagsFillWhatALineLacks(t *testing.T) {

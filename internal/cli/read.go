@@ -13,6 +13,7 @@ import (
 
 	"github.com/runnel/runnel/internal/cli/notation"
 	"github.com/runnel/runnel/internal/superstream"
+	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/streams"
 )
 
@@ -122,7 +123,10 @@ func (o *readOptions) complete(given func(flag string) bool) (err error) {
 	return nil
 }
 
-func (a *app) read(ctx context.Context, client *streams.Client, stream string, o readOptions) error {
+func (a *app) read(ctx context.Context, client *streams.Client, stream string, o readOptions) (err error) {
+	if o.config.Store, err = o.store(client); err != nil {
+		return err
+	}
 	reader, err := a.openReader(ctx, client, stream, o)
 	if err != nil {
 		return err
@@ -137,9 +141,14 @@ func (a *app) read(ctx context.Context, client *streams.Client, stream string, o
 		func(ctx context.Context, batch []*streams.Message) error {
 			written, err := p.print(ctx, batch)
 			if o.config.Name != "" && written > 0 {
-				if err := a.commit(ctx, reader, batch[written-1], o.follow); err != nil {
-					p.fail(err)
-					return err
+				last := batch[written-1]
+				failure := a.commit(ctx, reader, last, o.follow)
+				if server, ok := o.config.Store.(*offsets.Server); ok && failure == nil && errors.Is(err, errCountReached) {
+					failure = checkStoppedBetweenBundles(ctx, server, o.config.Name, last)
+				}
+				if failure != nil {
+					p.fail(failure)
+					return failure
 				}
 			}
 			return err
@@ -150,6 +159,17 @@ func (a *app) read(ctx context.Context, client *streams.Client, stream string, o
 		err = nil
 	}
 	return cmp.Or(err, reader.Close())
+}
+
+// checkStoppedBetweenBundles fails if the broker's tracking could not record the place
+// after last. The same command would otherwise write the same messages for ever.
+func checkStoppedBetweenBundles(ctx context.Context, server *offsets.Server, name string, last *streams.Message) error {
+	stored, err := server.Load(ctx, offsets.Key{Stream: last.Stream, Reader: name})
+	if err == nil && stored.Next == last.Offset {
+		err = usagef("--count ended inside the bundle at offset %d of %q, and --store server keeps only an offset, "+
+			"so the next run writes that bundle from its start; use another --store, or --until", last.Offset, last.Stream)
+	}
+	return err
 }
 
 type committer interface {
@@ -176,9 +196,6 @@ func (a *app) commit(ctx context.Context, reader committer, m *streams.Message, 
 
 func (a *app) openReader(ctx context.Context, client *streams.Client, stream string, o readOptions) (_ *streams.Reader, err error) {
 	c := o.config
-	if c.Store, err = o.store(client); err != nil {
-		return nil, err
-	}
 	if c.Partitions, err = namePartitions(ctx, client, stream, c.Partitions); err != nil {
 		return nil, err
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/runnel/runnel/internal/cli/console"
 	"github.com/runnel/runnel/internal/cli/format"
-	"github.com/runnel/runnel/internal/republish"
 	"github.com/runnel/runnel/streams"
 )
 
@@ -37,13 +36,14 @@ type inputOptions struct {
 // source turns the input of publish into messages.
 type source struct {
 	inputOptions
-	in                                                         io.Reader
-	emptyLines, linesWithCR, droppedHeaders, changedProperties uint64
-	unended                                                    bool
+	in                      io.Reader
+	emptyLines, linesWithCR uint64
+	foreign                 format.Foreign
+	unended                 bool
 }
 
 func newSource(in io.Reader, options inputOptions) *source {
-	return &source{inputOptions: options, in: in}
+	return &source{inputOptions: options, in: in, foreign: format.Foreign{Defaults: options.defaults.Headers}}
 }
 
 // each calls send with every message, as soon as it has been read.
@@ -116,14 +116,11 @@ func (s *source) parseLine(line []byte) (streams.Message, error) {
 var errPartial = errors.New("the message came from another client, and was only partly decoded")
 
 func (s *source) parseJSON(line []byte) (streams.Message, error) {
+	if s.dropForeign {
+		return s.foreign.ParseJSON(line)
+	}
 	m, err := format.ParseJSON(line)
-	switch {
-	case err != nil:
-	case s.dropForeign:
-		s.droppedHeaders += uint64(format.DropForeignHeaders(&m))
-		s.changedProperties += uint64(republish.RepairProperties(&m))
-		m.Partial = false
-	case m.Partial:
+	if err == nil && m.Partial {
 		err = errPartial
 	}
 	return m, err
@@ -159,6 +156,10 @@ func (s *source) remedy(err error) string {
 		return " (--drop-foreign leaves such headers out)"
 	case errors.As(err, &refused) && s.format == formatJSON && strings.Contains(refused.Reason, "urn:uuid:"):
 		return " (--drop-foreign does that)"
+	case s.format != formatJSON || s.dropForeign:
+	case errors.Is(err, format.ErrFieldTooLarge), errors.Is(err, format.ErrRepeatedName) && strings.Contains(err.Error(), `field "headers"`),
+		refused != nil && refused.Field != "Body" && (refused.Field != "Key" || !s.numbered):
+		return " (--drop-foreign leaves out what does not fit)"
 	}
 	return ""
 }
@@ -171,11 +172,14 @@ func (s *source) noteChanges(c *console.Console) {
 	if s.linesWithCR > 0 {
 		c.Notef("kept a lone CR in %s; only LF and CRLF end a line", count(s.linesWithCR, "line"))
 	}
-	if s.droppedHeaders > 0 {
-		c.Notef("dropped %s", count(s.droppedHeaders, "foreign header"))
+	if s.foreign.Headers > 0 {
+		c.Notef("dropped %s", count(s.foreign.Headers, "foreign header"))
 	}
-	if s.changedProperties > 0 {
-		c.Notef("dropped or converted %s", count(s.changedProperties, "foreign field"))
+	if s.foreign.Fields > 0 {
+		c.Notef("dropped or converted %s", count(s.foreign.Fields, "foreign field"))
+	}
+	if s.foreign.Partial > 0 {
+		c.Notef("published only the decoded part of %s", count(s.foreign.Partial, "message"))
 	}
 	if s.unended && s.numbered && s.format == formatLines {
 		c.Notef("the last line has no newline, and counts as whole: --resume will not send what is added to it")

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -15,26 +16,35 @@ import (
 	"github.com/runnel/runnel/streams"
 )
 
-// ErrUnknownField is a member of a JSON object that is no part of a message.
-var ErrUnknownField = errors.New("unknown field")
+var (
+	// ErrUnknownField is a member of a JSON object that is no part of a message.
+	ErrUnknownField = errors.New("unknown field")
+	// ErrFieldTooLarge is a field other than the body that is far beyond what a producer takes.
+	ErrFieldTooLarge = errors.New("is too large")
+)
+
+// maxFieldBytes bounds the JSON that is parsed for one field other than the body. The
+// most headers that a producer takes need a quarter of it, with every byte escaped.
+const maxFieldBytes = 1 << 20
 
 // ParseJSON reads a message as AppendJSON writes it. A field that is null counts
-// as absent.
-func ParseJSON(line []byte) (streams.Message, error) {
+// as absent. The body may point into line.
+func ParseJSON(line []byte) (streams.Message, error) { return parseMessage(line, setField) }
+
+func parseMessage(line []byte, setField func(*streams.Message, string, json.RawMessage) error) (streams.Message, error) {
 	var m streams.Message
 	// encoding/json would replace bad bytes without a word.
 	if !utf8.Valid(line) {
 		return m, errors.New("not JSON: it is not valid UTF-8")
 	}
-	var object json.RawMessage
-	if err := json.Unmarshal(line, &object); err != nil {
-		return m, fmt.Errorf("not JSON: %w (want one whole object on each line)", err)
+	if !json.Valid(line) {
+		return m, fmt.Errorf("not JSON: %w (want one whole object on each line)", json.Unmarshal(line, new(any)))
 	}
 	if hasLoneSurrogate(line) {
 		return m, errors.New(`a \u escape is half of a surrogate pair, which UTF-8 cannot hold`)
 	}
 	hasBody := false
-	err := eachMember(object, func(name string, value json.RawMessage) error {
+	err := eachMember(bytes.TrimSpace(line), func(name string, value json.RawMessage) error {
 		if (name == "body" || name == "body_base64") && !isNull(value) {
 			if hasBody {
 				return errors.New(`give "body" or "body_base64", not both`)
@@ -45,7 +55,7 @@ func ParseJSON(line []byte) (streams.Message, error) {
 		if errors.Is(err, ErrUnknownField) {
 			return fmt.Errorf("%w %.64q", err, name)
 		} else if err != nil {
-			return fmt.Errorf("field %q: %w", name, err)
+			return fmt.Errorf("field %.64q: %w", name, err)
 		}
 		return nil
 	})
@@ -79,12 +89,20 @@ func hasLoneSurrogate(text []byte) bool {
 func setField(m *streams.Message, name string, value json.RawMessage) error {
 	switch name {
 	case "body":
-		return set(&m.Body, value, func(value json.RawMessage) ([]byte, error) {
-			text, err := parseText(value)
-			return []byte(text), err
-		})
+		return set(&m.Body, value, parseBody)
 	case "body_base64":
 		return set(&m.Body, value, parseBase64)
+	}
+	if len(value) > maxFieldBytes {
+		if name == "producer" { // another client's may have any length, and it is not published
+			return nil
+		}
+		if err := setField(new(streams.Message), name, json.RawMessage("null")); err != nil {
+			return err
+		}
+		return fmt.Errorf("it %w, at %d bytes of JSON", ErrFieldTooLarge, len(value))
+	}
+	switch name {
 	case "headers":
 		return set(&m.Headers, value, func(value json.RawMessage) (map[string]any, error) { return parseTable(value, 0) })
 	case "stream":
@@ -120,44 +138,56 @@ func set[T any](field *T, value json.RawMessage, parse func(json.RawMessage) (T,
 
 func isNull(value json.RawMessage) bool { return value[0] == 'n' }
 
-// eachMember walks valid JSON that must be an object. Decoding into a struct would
-// ignore the case of names, and drop the first of two equal ones.
-func eachMember(object json.RawMessage, visit func(name string, value json.RawMessage) error) error {
-	decoder := json.NewDecoder(bytes.NewReader(object))
-	if open, err := decoder.Token(); err != nil || open != json.Delim('{') {
-		return errors.New("want a JSON object")
-	}
-	seen := map[string]bool{}
-	for decoder.More() {
-		token, err := decoder.Token()
-		if err != nil {
-			return err
-		}
-		name, _ := token.(string)
-		if seen[name] {
-			return fmt.Errorf("%.64q appears twice", name)
-		}
-		seen[name] = true
-		var value json.RawMessage
-		if err := decoder.Decode(&value); err != nil {
-			return err
-		}
-		if err := visit(name, value); err != nil {
-			return err
-		}
-	}
-	return nil
-}
+var errNotString = errors.New("want a string")
 
 func parseText(value json.RawMessage) (text string, err error) {
 	if value[0] != '"' {
-		return "", errors.New("want a string")
+		return "", errNotString
 	}
 	if bytes.IndexByte(value, '\\') < 0 {
 		return string(value[1 : len(value)-1]), nil
 	}
 	err = json.Unmarshal(value, &text)
 	return text, err
+}
+
+// parseBytes copies a string only if it has escapes, and only if it is within limit.
+func parseBytes(value json.RawMessage, limit int) ([]byte, error) {
+	if value[0] != '"' {
+		return nil, errNotString
+	}
+	content := value[1 : len(value)-1 : len(value)-1]
+	if len(content) > limit && unescapedSize(content) > limit {
+		return nil, errBodyTooLarge
+	}
+	if bytes.IndexByte(content, '\\') < 0 {
+		return content, nil
+	}
+	text, err := parseText(value)
+	return []byte(text), err
+}
+
+func unescapedSize(content []byte) int {
+	size := len(content)
+	for at := 0; at < len(content); at++ {
+		if content[at] != '\\' {
+			continue
+		}
+		if at, size = at+1, size-1; content[at] == 'u' {
+			r, _ := strconv.ParseUint(string(content[at+1:at+5]), 16, 16) // valid JSON has four digits
+			size += max(utf8.RuneLen(rune(r)), 1) - len("u0000")
+			if utf16.IsSurrogate(rune(r)) { // a pair takes four bytes
+				size++
+			}
+		}
+	}
+	return size
+}
+
+var errBodyTooLarge = fmt.Errorf("%w: the body is over the limit of %d MiB", streams.ErrTooLarge, streams.MaxSplitBodyBytes>>20)
+
+func parseBody(value json.RawMessage) ([]byte, error) {
+	return parseBytes(value, streams.MaxSplitBodyBytes)
 }
 
 func parseBool(value json.RawMessage) (bool, error) {
@@ -168,18 +198,28 @@ func parseBool(value json.RawMessage) (bool, error) {
 }
 
 func parseBase64(value json.RawMessage) ([]byte, error) {
-	text, err := parseText(value)
+	text, err := parseBytes(value, base64.StdEncoding.EncodedLen(streams.MaxSplitBodyBytes))
 	if err != nil {
 		return nil, err
 	}
-	return base64.StdEncoding.DecodeString(text)
+	return base64.StdEncoding.AppendDecode([]byte{}, text)
 }
+
+// distantYear matches the years that RFC 3339 has no room for. Other clients store
+// them, as by giving milliseconds for seconds.
+var distantYear = regexp.MustCompile(`^(-\d{4,12}|\d{5,12})-`)
 
 func parseTime(value json.RawMessage) (time.Time, error) {
 	text, _ := parseText(value) // anything else is no time either
+	const leapYear = 2000
+	var years int64
+	if match := distantYear.FindStringSubmatch(text); match != nil {
+		year, _ := strconv.ParseInt(match[1], 10, 64)
+		years, text = min(max(year, -1e9), 1e9)-leapYear, strconv.Itoa(leapYear)+text[len(match[1]):]
+	}
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700"} {
 		if t, err := time.Parse(layout, strings.Replace(text, " ", "T", 1)); err == nil {
-			return t.UTC(), nil
+			return t.AddDate(int(years), 0, 0).UTC(), nil
 		}
 	}
 	return time.Time{}, errors.New("want an RFC 3339 time with its zone, such as 2026-01-02T15:04:05Z")

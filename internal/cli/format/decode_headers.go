@@ -5,9 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-
-	"github.com/runnel/runnel/streams"
 )
 
 // maxDepth bounds the work for nested values, each level of which is read again.
@@ -96,26 +93,17 @@ func parseAs(tag string, value json.RawMessage, depth int) (any, error) {
 	return nil, errNotTagged
 }
 
-func parseList(array json.RawMessage, depth int) (list []any, err error) {
-	var items []json.RawMessage
-	if array[0] != '[' || json.Unmarshal(array, &items) != nil {
+func parseList(array json.RawMessage, depth int) ([]any, error) {
+	if array[0] != '[' {
 		return nil, errors.New("want a JSON array")
 	}
-	list = make([]any, len(items))
-	for i, item := range items {
-		if list[i], err = parseValue(item, depth); err != nil {
+	list := []any{}
+	for item := range elements(array) {
+		value, err := parseValue(item, depth)
+		if err != nil {
 			return nil, err
 		}
+		list = append(list, value)
 	}
 	return list, nil
-}
-
-// DropForeignHeaders removes the headers that no producer takes, and returns how
-// many there were.
-func DropForeignHeaders(m *streams.Message) int {
-	before := len(m.Headers)
-	maps.DeleteFunc(m.Headers, func(key string, value any) bool {
-		return (&streams.Message{Headers: map[string]any{key: value}}).Validate() != nil
-	})
-	return before - len(m.Headers)
 }

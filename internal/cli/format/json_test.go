@@ -1,6 +1,7 @@
 package format
 
 import (
+	"bytes"
 	"encoding/json"
 	"math"
 	"strings"
@@ -106,18 +107,23 @@ func TestBadJSON(t *testing.T) {
 	}
 }
 
-func TestDropForeignHeaders(t *testing.T) {
-	m := streams.Message{Headers: map[string]any{"kept": int8(1), "x-death": "a", "bytes": []byte{1}}}
-	assert.Equal(t, 2, DropForeignHeaders(&m))
-	assert.Equal(t, map[string]any{"kept": int8(1)}, m.Headers)
-}
-
 func FuzzParseJSON(f *testing.F) {
 	f.Add(AppendJSON(nil, new(fullMessage())))
 	f.Add([]byte(`{"body":"\ud83d\ude00","headers":{"a":{"float64":"NaN"},"b":-0.0}}`))
 	f.Fuzz(func(t *testing.T, line []byte) {
 		m, err := ParseJSON(line)
-		if err != nil || m.Validate() != nil {
+		if err != nil {
+			return
+		}
+		var members map[string]json.RawMessage
+		require.NoError(t, json.Unmarshal(line, &members))
+		require.NoError(t, eachMember(bytes.TrimSpace(line), func(name string, value json.RawMessage) error {
+			require.Equal(t, members[name], value)
+			delete(members, name)
+			return nil
+		}))
+		require.Empty(t, members)
+		if m.Validate() != nil {
 			return
 		}
 		written := AppendJSON(nil, &m)
@@ -136,5 +142,7 @@ func FuzzBodyRoundTrip(f *testing.F) {
 		m, err := ParseJSON(line)
 		require.NoError(t, err)
 		require.Equal(t, string(body), string(m.Body))
+		text := strings.ToValidUTF8(string(body), "") + "😀"
+		require.Equal(t, len(text)+len("😀é"), unescapedSize(append(bytes.TrimSuffix(appendString(nil, text)[1:], []byte(`"`)), `\ud83d\ude00\u00e9`...)))
 	})
 }

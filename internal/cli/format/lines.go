@@ -10,6 +10,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/runnel/runnel/internal/grow"
 )
 
 // ErrLineTooLong is a line past the limit of a Lines.
@@ -59,7 +61,7 @@ func (l *Lines) Next() ([]byte, error) {
 		l.long = append(l.long[:0], line...)
 		for errors.Is(err, bufio.ErrBufferFull) && len(l.long) <= l.limit+len("\r") {
 			line, err = l.in.ReadSlice('\n')
-			l.long = append(l.long, line...)
+			l.long = append(grow.To(l.long, len(l.long)+len(line), l.limit+2*lineBuffer), line...)
 		}
 		line = l.long
 	}

@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/runnel/runnel/internal/streamtest"
 )
 
 func allLines(in io.Reader, limit int) (all []string, last uint64, err error) {
@@ -70,4 +72,13 @@ func FuzzLines(f *testing.F) {
 		require.NoError(t, err)
 		require.Equal(t, strings.ReplaceAll(text+"\n", "\r\n", "\n"), strings.Join(got, "\n")+"\n")
 	})
+}
+
+func TestALongLineIsNotCopiedOftenAsItGrows(t *testing.T) {
+	const size = 16 << 20
+	lines := NewLines(strings.NewReader(strings.Repeat("x", size)), size)
+	assert.Less(t, streamtest.Allocated(func() {
+		_, err := lines.Next()
+		assert.NoError(t, err)
+	}), size*3/2)
 }
