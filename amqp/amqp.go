@@ -126,6 +126,6 @@ func (t *Transport) toReplica(ctx context.Context, owner string, try func(*conn)
 		}
 		l.Release()
 	}
-	return lease{}, fmt.Errorf("%w at %s; if that lasts, add the cluster's other nodes to the URL list",
+	return lease{}, fmt.Errorf("%w at %s; its nodes may be down or drained, or else add the cluster's other nodes to the URL list",
 		errNoReplica, t.seeds[0].Address())
 }

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -26,6 +27,8 @@ const (
 	briefTerm = 3 * time.Second
 	// maxUpdates is ample: the broker waits for an answer before it asks again.
 	maxUpdates = 64
+	// stepDownWait stays below the minute after which the broker may close the connection.
+	stepDownWait = 50 * time.Second
 )
 
 var errNoSuccessor = fmt.Errorf("%w: no member took the partition over", transport.ErrUnavailable)
@@ -51,6 +54,7 @@ type member struct {
 	end   context.CancelCauseFunc
 	close sync.Once
 	left  chan struct{}
+	hold  hold
 
 	changed wake.Signal
 	idle    wake.Signal
@@ -63,15 +67,22 @@ type member struct {
 type update struct {
 	request uint32
 	active  bool
+	came    time.Time
 }
 
 // Join enters the broker's single active consumer group.
 func (t *Transport) Join(ctx context.Context, config transport.MemberConfig) (transport.Member, error) {
-	l, err := t.toReplica(ctx, config.Owner, config.Stream)
+	l, err := t.toRead(ctx, config.Owner, config.Stream)
 	if err != nil {
 		return nil, err
 	}
-	return t.join(ctx, l, config)
+	m, err := t.join(ctx, l, config)
+	if refused(err, wire.PreconditionFailed) {
+		return nil, fmt.Errorf("%w: the group %q already reads %q under another stream's name, and the stream protocol "+
+			"cannot mix the two; read it through the same super stream, with Partitions, or give this reader another name",
+			transport.ErrInvalidConfig, config.Group, config.Stream)
+	}
+	return m, err
 }
 
 // join takes the lease over.
@@ -82,6 +93,7 @@ func (t *Transport) join(ctx context.Context, l lease, config transport.MemberCo
 		left: make(chan struct{}), changed: wake.NewSignal(), idle: wake.NewSignal(),
 	}
 	m.life, m.end = context.WithCancelCause(context.Background())
+	m.hold = newHold(m)
 	if m.id, err = c.attach(&c.readers, m); err != nil {
 		l.Release()
 		return nil, err
@@ -142,7 +154,7 @@ func (m *member) serve() {
 				forced = 0
 			}
 			// The broker activates nobody else until it has the answer.
-			m.stepDown()
+			m.stepDown(u.came.Add(cmp.Or(m.config.StepDownWait, stepDownWait)))
 			began := time.Now()
 			marker = m.writeMarker(freshMarker())
 			if marker != 0 && forced < maxForced {
@@ -150,9 +162,15 @@ func (m *member) serve() {
 			}
 			c.acknowledge(u)
 		case <-check:
-			if !m.hasSuccessor(marker) {
+			if m.isWorking() { // a broken link would cost it the checkpoint
+				check = time.After(successorTimeout)
+			} else if !m.hasSuccessor(marker) {
 				m.writeMarker(forcedMarker + forced + 1)
 				m.fail(errNoSuccessor)
+			}
+		case <-m.idle:
+			if !m.isWorking() {
+				m.hold.release(m.life)
 			}
 		case <-m.life.Done():
 		}
@@ -161,6 +179,7 @@ func (m *member) serve() {
 	case <-m.left:
 	case <-c.life.Done():
 	}
+	m.hold.drop()
 	for len(m.updates) > 0 {
 		c.acknowledge(<-m.updates)
 	}
@@ -187,10 +206,27 @@ func (m *member) revoke() (working bool) {
 	return m.working
 }
 
-func (m *member) stepDown() {
-	for m.revoke() && m.idle.Wait(m.life) == nil {
-		continue
+func (m *member) isWorking() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.working
+}
+
+// stepDown returns once the caller has stopped work or, from the deadline on, once
+// the next member is held back.
+func (m *member) stepDown(deadline time.Time) {
+	for m.revoke() && m.life.Err() == nil {
+		select {
+		case <-m.idle:
+		case <-m.life.Done():
+		case <-time.After(time.Until(deadline)):
+			if m.hold.take(m.life) == nil {
+				return
+			}
+			deadline = time.Now().Add(holdRetry)
+		}
 	}
+	m.hold.release(m.life)
 }
 
 // A marker is a tracked offset in config.Witness, too high for retention to erase.
@@ -245,15 +281,24 @@ func (m *member) forcedElections() uint64 {
 }
 
 func (m *member) Await(ctx context.Context) (<-chan struct{}, error) {
+	var cleared chan struct{} // the term that no earlier member holds back
 	for {
 		m.mu.Lock()
 		term := m.term
-		m.working = term != nil
+		working := term != nil && term == cleared
+		m.working = working
 		m.mu.Unlock()
-		if term != nil {
+		if working {
 			return term, nil
 		}
 		m.idle.Notify()
+		if term != nil {
+			if err := m.hold.await(ctx, term); err != nil {
+				return nil, cmp.Or(m.Err(), err)
+			}
+			cleared = term
+			continue
+		}
 		select {
 		case <-m.changed:
 		case <-m.life.Done():

@@ -12,11 +12,17 @@ import (
 
 // End reads the last chunk, from the leader if that is in reach.
 func (t *Transport) End(ctx context.Context, stream string) (transport.End, error) {
-	chunk, found, atLeader, err := t.chunkAt(ctx, stream, transport.Position{Kind: transport.AtLast})
-	if err != nil || !found {
-		return transport.End{Exact: atLeader}, err
+	topology, err := t.topology(ctx, stream)
+	if err != nil {
+		return transport.End{}, err
 	}
-	return transport.End{Next: chunk.End(), Last: lastMessage(stream, chunk), Exact: atLeader}, nil
+	chunk, found, atLeader, err := t.chunkAt(ctx, topology, stream, transport.Position{Kind: transport.AtLast})
+	end := transport.End{Exact: atLeader, LeaderHidden: topology.Leader == ""}
+	if err != nil || !found {
+		return end, err
+	}
+	end.Next, end.Last = chunk.End(), lastMessage(stream, chunk)
+	return end, nil
 }
 
 // lastMessage returns an empty, Partial one for an entry that is damaged or costly to
@@ -33,13 +39,17 @@ func lastMessage(stream string, chunk wire.Chunk) *transport.Message {
 
 // Resolve finds the first offset that a subscription would deliver.
 func (t *Transport) Resolve(ctx context.Context, stream string, at transport.Position) (uint64, bool, error) {
-	chunk, found, _, err := t.chunkAt(ctx, stream, at)
+	topology, err := t.topology(ctx, stream)
+	if err != nil {
+		return 0, false, err
+	}
+	chunk, found, _, err := t.chunkAt(ctx, topology, stream, at)
 	return chunk.First, found, err
 }
 
 // chunkAt fetches the chunk that a subscription would start with.
-func (t *Transport) chunkAt(ctx context.Context, stream string, at transport.Position) (chunk wire.Chunk, found, atLeader bool, err error) {
-	l, atLeader, err := t.toLeader(ctx, pool.Key{}, stream)
+func (t *Transport) chunkAt(ctx context.Context, topology wire.Topology, stream string, at transport.Position) (chunk wire.Chunk, found, atLeader bool, err error) {
+	l, err := t.toLeader(ctx, pool.Key{}, topology, false)
 	if err != nil {
 		return chunk, false, false, err
 	}
@@ -53,7 +63,7 @@ func (t *Transport) chunkAt(ctx context.Context, stream string, at transport.Pos
 			l.Retire()
 		}
 		if err != nil || found || settled {
-			return chunk, found, atLeader, err
+			return chunk, found, l.Conn.node == topology.Leader, err
 		}
 	}
 }

@@ -47,7 +47,11 @@ type awaitedConfirm struct {
 // OpenPublisher opens a link at the stream's leader, if that is in reach. A named
 // one needs a replica for Lock.
 func (t *Transport) OpenPublisher(ctx context.Context, config transport.PublisherConfig) (transport.Publisher, error) {
-	l, _, err := t.toLeaderOr(ctx, pool.Key{Owner: config.Owner, Publishing: true}, config.Stream, config.Name == "")
+	topology, err := t.topology(ctx, config.Stream)
+	if err != nil {
+		return nil, err
+	}
+	l, err := t.toLeader(ctx, pool.Key{Owner: config.Owner, Publishing: true}, topology, config.Name == "")
 	if err != nil {
 		return nil, err
 	}

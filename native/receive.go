@@ -3,6 +3,7 @@ package native
 import (
 	"bytes"
 	"fmt"
+	"time"
 
 	"github.com/runnel/runnel/native/internal/wire"
 	"github.com/runnel/runnel/transport"
@@ -63,7 +64,7 @@ func (c *conn) receiveControl(key wire.Key) error {
 		}
 	case wire.ConsumerUpdate:
 		request, id, active := fields.Uint32(), fields.Uint8(), fields.Uint8() == 1
-		u := update{request, active}
+		u := update{request, active, time.Now()}
 		if m, ok := c.linkAt(&c.readers, id).(*member); fields.Err() == nil && (!ok || !m.offer(u)) {
 			c.background(func() { c.acknowledge(u) })
 		}

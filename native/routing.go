@@ -63,43 +63,43 @@ func (t *Transport) topology(ctx context.Context, stream string) (wire.Topology,
 	return topology, nil
 }
 
-// toLeader leases a connection to the leader of stream if it can. Otherwise any
-// replica will do.
-func (t *Transport) toLeader(ctx context.Context, key pool.Key, stream string) (l lease, atLeader bool, err error) {
-	return t.toLeaderOr(ctx, key, stream, false)
+// toLeader leases a connection to the stream's leader if it can. Otherwise a replica
+// will do or, with orAny, any node at all.
+//
+// The broker names no leader during an election, and also while the leader's node is
+// drained, though that still leads. Only a try on another node tells them apart.
+func (t *Transport) toLeader(ctx context.Context, key pool.Key, topology wire.Topology, orAny bool) (lease, error) {
+	if topology.Leader != "" {
+		if l, err := t.toOneOf(ctx, key, []string{topology.Leader}, true); !errors.Is(err, transport.ErrUnreachable) {
+			return l, err
+		}
+	}
+	if orAny {
+		return t.conns.Acquire(ctx, key, anyNode, t.dialAny)
+	}
+	return t.toReplica(ctx, key, topology)
 }
 
-// toLeaderOr is toLeader that, with orAny, falls back to any node at all.
-func (t *Transport) toLeaderOr(ctx context.Context, key pool.Key, stream string, orAny bool) (l lease, atLeader bool, err error) {
-	topology, err := t.topology(ctx, stream)
-	if err != nil {
-		return l, false, err
+// toReplica leases a connection to a node that holds the stream. If all of those are
+// down or drained it takes any node, since a drained one keeps its connections.
+func (t *Transport) toReplica(ctx context.Context, key pool.Key, topology wire.Topology) (lease, error) {
+	nodes := topology.Replicas
+	if topology.Leader != "" {
+		nodes = append(nodes, topology.Leader)
 	}
-	if topology.Leader == "" {
-		return l, false, refusal(wire.StreamNotAvailable)
+	if len(nodes) == 0 {
+		return t.conns.Acquire(ctx, key, anyNode, t.dialAny)
 	}
-	l, err = t.toOneOf(ctx, key, []string{topology.Leader}, true)
-	switch {
-	case !errors.Is(err, transport.ErrUnreachable):
-		return l, err == nil, err
-	case orAny:
-		l, err = t.conns.Acquire(ctx, key, anyNode, t.dialAny)
-	default:
-		l, err = t.toOneOf(ctx, key, append(topology.Replicas, topology.Leader), false)
-	}
-	return l, err == nil && l.Conn.node == topology.Leader, err
+	return t.toOneOf(ctx, key, nodes, false)
 }
 
-// toReplica leases a connection to a node that holds stream.
-func (t *Transport) toReplica(ctx context.Context, owner, stream string) (lease, error) {
+// toRead leases one of owner's connections that can read stream.
+func (t *Transport) toRead(ctx context.Context, owner, stream string) (lease, error) {
 	topology, err := t.topology(ctx, stream)
 	if err != nil {
 		return lease{}, err
 	}
-	if topology.Leader == "" {
-		return lease{}, refusal(wire.StreamNotAvailable)
-	}
-	return t.toOneOf(ctx, pool.Key{Owner: owner}, append(topology.Replicas, topology.Leader), false)
+	return t.toReplica(ctx, pool.Key{Owner: owner}, topology)
 }
 
 // toOneOf leases a connection to one of nodes. If there is a fallback, nodes

@@ -43,7 +43,7 @@ type subscription struct {
 
 // Subscribe opens a link from a node that holds the stream.
 func (t *Transport) Subscribe(ctx context.Context, config transport.SubscriptionConfig) (transport.Subscription, error) {
-	l, err := t.toReplica(ctx, config.Owner, config.Stream)
+	l, err := t.toRead(ctx, config.Owner, config.Stream)
 	if err != nil {
 		return nil, err
 	}

@@ -64,7 +64,11 @@ func (c *conn) queryReference(ctx context.Context, key wire.Key, stream, referen
 // writes that an election may still undo, so this waits until the log is
 // committed that far, and then checks that the sequence has not gone back.
 func (t *Transport) LastSequence(ctx context.Context, stream, producer string) (uint64, error) {
-	l, _, err := t.toLeader(ctx, pool.Key{}, stream)
+	topology, err := t.topology(ctx, stream)
+	if err != nil {
+		return 0, err
+	}
+	l, err := t.toLeader(ctx, pool.Key{}, topology, false)
 	if err != nil {
 		return 0, err
 	}

@@ -14,7 +14,10 @@
 // [PartitionChecker]. A Transport that wraps another keeps them by being a [Wrapper].
 package transport
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // Transport is a connection to one virtual host of a broker or cluster. It is
 // safe for concurrent use, and dials again by itself when a call finds its
@@ -75,6 +78,9 @@ type End struct {
 	// Held is, for an end that is not exact, how many offsets the leader held up
 	// to five seconds ago, or 0 if that is not known.
 	Held uint64
+	// LeaderHidden reports that the broker names no leader, as while that one's node
+	// is drained. Nothing then tells a replica that is catching up from a short stream.
+	LeaderHidden bool
 }
 
 // OffsetTracker is a Transport that can keep offsets on the broker, where other
@@ -99,7 +105,8 @@ type SequenceTracker interface {
 // readers. Membership carries no messages: the active member subscribes as any
 // reader does.
 type Elector interface {
-	// Join enters the group as a standby.
+	// Join enters the group as a standby. A Spreader may fail with ErrInvalidConfig
+	// if the group's members in the stream gave another SuperStream.
 	Join(ctx context.Context, config MemberConfig) (Member, error)
 }
 
@@ -124,6 +131,10 @@ type MemberConfig struct {
 	Witness string
 	// Owner is as in SubscriptionConfig.
 	Owner string
+	// StepDownWait is how long a member that is still at work may keep a broker
+	// waiting that has asked for the stream back. The backend then answers, and holds
+	// the next member back by other means. Zero suits the broker's default limit.
+	StepDownWait time.Duration
 }
 
 // Member is one reader's place in a group. One goroutine uses it at a time.

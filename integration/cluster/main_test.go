@@ -87,6 +87,16 @@ func kill(t *testing.T, node *testbroker.Node) (revive func()) {
 	return revive
 }
 
+// drain returns the function that revives the node, which also runs if the test ends
+// first.
+func drain(t *testing.T, node *testbroker.Node) (revive func()) {
+	t.Helper()
+	revive = sync.OnceFunc(func() { require.NoError(t, node.Revive(within(t))) })
+	t.Cleanup(revive)
+	require.NoError(t, node.Drain(within(t)))
+	return revive
+}
+
 type protocol string
 
 const (

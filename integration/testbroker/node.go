@@ -79,6 +79,18 @@ func (n *Node) Restart(ctx context.Context) error {
 	})
 }
 
+// Drain puts the node into maintenance mode, until Revive or a restart.
+func (n *Node) Drain(ctx context.Context) error {
+	_, err := n.tool(ctx, "rabbitmq-upgrade", []string{"drain"})
+	return err
+}
+
+// Revive ends a Drain.
+func (n *Node) Revive(ctx context.Context) error {
+	_, err := n.tool(ctx, "rabbitmq-upgrade", []string{"revive"})
+	return err
+}
+
 // Ctl runs rabbitmqctl against the node and returns its output.
 func (n *Node) Ctl(ctx context.Context, args ...string) (string, error) {
 	return n.tool(ctx, "rabbitmqctl", args)

@@ -262,6 +262,16 @@ func TestAMoveWaitsForASlowHandler(t *testing.T) {
 	})
 }
 
+func TestASlowHandOverCostsAMemberNoOtherPartition(t *testing.T) {
+	onBothElections(t, 2, func(t *testing.T, s *scene) {
+		slow := s.join(habits{handOver: time.Minute})
+		time.Sleep(promised)
+		assert.Equal(t, []int{1, 1}, s.sharesAfter(2*time.Minute, slow, s.join(habits{})))
+		_, changes := s.state()
+		assert.Equal(t, 2+2, changes, "two first terms, and one hand-over")
+	})
+}
+
 func TestMembersThatKeepNoRosterDoNotMakeTheGroupChurn(t *testing.T) {
 	for _, reads := range [][]int{nil, {0}, {5}, {1, 2}} {
 		t.Run(fmt.Sprint(reads), func(t *testing.T) {

@@ -39,6 +39,23 @@ func (s shares) complete() bool {
 
 func (s shares) even() bool { return slices.Equal(s.owners, s.evened()) }
 
+// evensOut reports whether some partitions are moving, and the shares may be even
+// once they have.
+func (s shares) evensOut(moving []int) bool {
+	s.owners = slices.Clone(s.owners)
+	held := map[string]int{}
+	for p, owner := range s.owners {
+		if !slices.Contains(moving, p) {
+			held[owner]++
+		}
+	}
+	for _, p := range moving {
+		s.owners[p] = slices.MinFunc(s.candidates[p], func(a, b string) int { return held[a] - held[b] })
+		held[s.owners[p]]++
+	}
+	return len(moving) > 0 && s.even()
+}
+
 // inOneOrder reports whether the owners are those that the same order in every
 // partition would give, with unknown members in some places of it.
 func (s shares) inOneOrder(e election) bool {

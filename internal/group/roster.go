@@ -176,6 +176,19 @@ func (r *roster) shares() (s shares, busy bool) {
 	return s, busy
 }
 
+// yielded returns the partitions that the broker is moving by itself.
+func (r *roster) yielded() (partitions []int) {
+	for _, s := range r.members {
+		for p, part := range []role(s.Roles) {
+			if part == steppingDown && s.Answers == r.call {
+				partitions = append(partitions, p)
+			}
+		}
+	}
+	slices.Sort(partitions)
+	return partitions
+}
+
 func (r *roster) triesFor(s shares) int {
 	if !slices.EqualFunc(s.candidates, r.tried, slices.Equal) {
 		return 0
@@ -203,6 +216,8 @@ func (r *roster) next() (action, time.Time) {
 	s, busy := r.shares()
 	tries, quiet := r.triesFor(s), answerTime
 	switch {
+	case s.complete() && s.evensOut(r.yielded()):
+		return rest, time.Time{} // the shares are judged again after the hand-over
 	case s.complete():
 		displaced := r.changedAt.Sub(r.displacedAt) < calmTime
 		if tries >= maxRounds || s.even() && !displaced {

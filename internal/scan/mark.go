@@ -129,9 +129,12 @@ func Verify(ctx context.Context, t transport.Transport, stream string, mark Mark
 // ErrUnserved is a mark that the leader seems to reach, and whose message does not come.
 var ErrUnserved = fmt.Errorf("%w: this node does not serve", transport.ErrUnavailable)
 
-// checkLeader fails if the leader seems to reach the mark. A node that is
+// checkLeader fails if the leader may reach the mark. A node that is
 // recovering its log, or catching up, looks just like a shorter stream.
 func checkLeader(ctx context.Context, t transport.Transport, stream string, end transport.End, mark Mark) error {
+	if end.LeaderHidden {
+		return fmt.Errorf("%w offset %d, and the leader cannot be asked, as when its node is drained", ErrUnserved, mark.Next-1)
+	}
 	if end.Held == 0 {
 		return nil
 	}

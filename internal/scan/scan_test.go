@@ -2,6 +2,7 @@ package scan
 
 import (
 	"bytes"
+	"context"
 	"testing"
 	"testing/synctest"
 
@@ -59,5 +60,22 @@ func TestRecreated(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, want, got, mark)
 		}
+	})
+}
+
+// leaderless is a replica whose leader is on a drained node.
+type leaderless struct{ transport.Transport }
+
+func (l leaderless) End(ctx context.Context, stream string) (transport.End, error) {
+	end, err := l.Transport.End(ctx, stream)
+	end.Exact, end.LeaderHidden = false, true
+	return end, err
+}
+
+func TestAShortReplicaIsNoNewStreamWhileTheLeaderIsHidden(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		recreated, err := Recreated(t.Context(), leaderless{counted(t, 3)}, "s", Mark{Next: 4, Fingerprint: AnyMessage})
+		assert.ErrorIs(t, err, ErrUnserved)
+		assert.False(t, recreated)
 	})
 }

@@ -17,6 +17,7 @@ import (
 
 const (
 	enablePlugin = "run \"rabbitmq-plugins enable rabbitmq_stream\" on the broker"
+	ifDrained    = "a node that is drained for maintenance refuses connections until \"rabbitmq-upgrade revive\" or a restart"
 	usualPorts   = "the usual ports are 5552 for rabbitmq-stream://, 5551 for rabbitmq-stream+tls://, 5672 for amqp:// and 5671 for amqps://"
 
 	advertisedRemedy = "Runnel keeps to the URL's address, but other clients may fail, and in a cluster so may reading from other nodes; " +
@@ -29,9 +30,9 @@ func (e *diagnosis) portRemedy(err error) string {
 	case errors.As(err, &network) && network.Timeout():
 		return "no answer came, so check that the host is up and that no firewall drops the port"
 	case e.endpoint.Protocol == endpoint.Native:
-		return "start the broker, and publish the port if it is in a container; if it runs, " + enablePlugin + ", or use an amqp:// URL"
+		return "start the broker, and publish the port if it is in a container; if it runs, " + enablePlugin + ", or use an amqp:// URL; " + ifDrained
 	}
-	return "start the broker, and publish the port if it is in a container; " + usualPorts
+	return "start the broker, and publish the port if it is in a container; " + usualPorts + "; " + ifDrained
 }
 
 func (e *diagnosis) tlsRemedy(err error) string {

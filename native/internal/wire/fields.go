@@ -110,7 +110,7 @@ func (f *Fields) HighestID() (highest uint64) {
 // Topology is where a stream lives. Nodes go by their advertised host:port.
 type Topology struct {
 	Code Code
-	// Leader is empty during an election.
+	// Leader is empty during an election. A drained node is left out of both.
 	Leader   string
 	Replicas []string
 }

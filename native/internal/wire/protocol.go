@@ -69,7 +69,7 @@ const (
 func (c Code) String() string {
 	switch c {
 	case StreamNotAvailable:
-		return "the stream has no leader, or no replica on this node"
+		return "the stream has no leader, or no replica on this node; its nodes may be down or drained"
 	case InternalError:
 		return "internal broker error"
 	case PreconditionFailed:
