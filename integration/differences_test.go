@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/streams"
 	"github.com/runnel/runnel/transport"
@@ -284,5 +285,33 @@ func TestDifferenceMissingStreamWithAWideName(t *testing.T) {
 		}
 		_, err := connect(t, p).Transport().Partitions(bounded(t), uniqueName()+"日本語")
 		assert.ErrorIs(t, err, want)
+	})
+}
+
+func TestDifferenceAGroupOnAPartitionThatIsNotNamedAfterItsSuperStream(t *testing.T) {
+	onBoth(t, func(t *testing.T, p protocol) {
+		super, partition := newName(t), newName(t)
+		client := connect(t, p, streams.WithBindings(super, streams.Binding{Key: "key", Partition: partition}))
+		require.NoError(t, client.Declare(bounded(t), super, streams.StreamConfig{}))
+		t.Cleanup(func() { assert.NoError(t, client.Delete(bounded(t), super)) })
+		publish(t, client, partition, numbered(0, 0)...)
+		config := streams.ReaderConfig{Name: worker, SingleActive: true, From: streams.First()}
+		delivered, stop := follow(t, newReader(t, client, super, config))
+		receive(t, delivered)
+
+		joined, ended := wake.NewSignal(), make(chan error, 1)
+		reader := newReader(t, watchJoins(t, p, partition, joined), partition, config)
+		go func() {
+			ended <- reader.Run(context.Background(), func(context.Context, *streams.Message) error { return nil })
+		}()
+		defer reader.Close()
+		defer stop()
+		if p == amqp || isRabbitMQ3(shared.get(t)) {
+			receive(t, joined)
+			return
+		}
+		err := receive(t, ended)
+		assert.ErrorIs(t, err, streams.ErrInvalidConfig)
+		assert.ErrorContains(t, err, "under another stream's name")
 	})
 }

@@ -3,6 +3,7 @@ package integration_test
 import (
 	"bufio"
 	"context"
+	"log/slog"
 	"maps"
 	"os"
 	"os/exec"
@@ -20,7 +21,10 @@ import (
 
 	"github.com/runnel/runnel/integration/faultproxy"
 	"github.com/runnel/runnel/integration/released"
+	"github.com/runnel/runnel/internal/group"
+	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/streams"
+	"github.com/runnel/runnel/transport"
 )
 
 // stillTime outlasts a native member's wait for its successor, and a roll call.
@@ -63,7 +67,17 @@ func (g *groupWatch) handle(body string) {
 }
 
 func (g *groupWatch) join(member string, client *streams.Client) (stop func()) {
-	reader := newReader(g.t, client, g.stream, streams.ReaderConfig{
+	return g.joinOn(g.stream, member, client)
+}
+
+func (g *groupWatch) holds(member, partition string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.held[member][partition]
+}
+
+func (g *groupWatch) joinOn(stream, member string, client *streams.Client) (stop func()) {
+	reader := newReader(g.t, client, stream, streams.ReaderConfig{
 		Name: worker, SingleActive: true, From: streams.First(),
 		OnActive: func(partition string, active bool) { g.note(member, partition, active) },
 	})
@@ -227,4 +241,52 @@ func TestAGroupWithAReleasedMemberRepeatsNothingAndComesToRest(t *testing.T) {
 		g.await(0, even, "first", "second")
 		finish()
 	})
+}
+
+func TestOneGroupOnASuperStreamAndOnItsPartition(t *testing.T) {
+	onBoth(t, func(t *testing.T, p protocol) {
+		for _, order := range [][]string{{"whole", "part"}, {"part", "whole"}} {
+			t.Run(order[0]+" first", func(t *testing.T) {
+				t.Parallel()
+				g := watchGroup(t, 2)
+				partition, admin := transport.PartitionName(g.stream, 1), connect(t, native)
+				t.Cleanup(func() { assert.NoError(t, admin.Delete(bounded(t), group.Stream(partition, worker))) })
+				streamOf := map[string]string{"whole": g.stream, "part": partition}
+				finish := g.keepPublishing()
+
+				stopFirst := g.joinOn(streamOf[order[0]], order[0], connect(t, p))
+				eventually(t, "the first member has the partition", func() bool { return g.holds(order[0], partition) })
+				joined := make(chan struct{}, 1)
+				g.joinOn(streamOf[order[1]], order[1], watchJoins(t, p, partition, joined))
+				receive(t, joined)
+				g.await(stillTime, anyShares, order...)
+				finish()
+
+				stopFirst()
+				eventually(t, "the second member has the partition", func() bool { return g.holds(order[1], partition) })
+			})
+		}
+	})
+}
+
+// joinWatcher tells when a member is in the election for one stream.
+type joinWatcher struct {
+	transport.Transport
+	stream string
+	joined wake.Signal
+}
+
+func watchJoins(t *testing.T, p protocol, stream string, joined wake.Signal) *streams.Client {
+	return streams.New(joinWatcher{connect(t, p).Transport(), stream, joined},
+		streams.WithLogger(slog.New(slog.DiscardHandler)), streams.WithCloseTimeout(patience))
+}
+
+func (w joinWatcher) Unwrap() transport.Transport { return w.Transport }
+
+func (w joinWatcher) Join(ctx context.Context, config transport.MemberConfig) (transport.Member, error) {
+	member, err := w.Transport.(transport.Elector).Join(ctx, config)
+	if err == nil && config.Stream == w.stream {
+		w.joined.Notify()
+	}
+	return member, err
 }

@@ -39,7 +39,7 @@ func (m *Membership) Run(ctx context.Context, serve Serve) error {
 	var member transport.Member
 	join := func() (err error) {
 		defer waiting.For(ctx, "the broker to admit the member to its group").End()
-		member, err = m.Elector.Join(ctx, m.Config)
+		member, err = m.join(ctx)
 		return err
 	}
 	err := join()
