@@ -15,16 +15,13 @@ import (
 	"github.com/runnel/runnel/transport"
 )
 
-// maxLinks stays below the limit of 128 channels that brokers are often given.
-// Some links open a second channel for a moment.
-const maxLinks = 100
-
 // Transport speaks AMQP 0-9-1 to one cluster. Its methods are those of the
 // interfaces in package transport, and are documented there.
 type Transport struct {
 	seeds    []endpoint.Endpoint
 	lastSeed atomic.Int64 // the one that answered last
 	conns    *pool.Pool[*conn]
+	version  string // of the broker that was dialled
 }
 
 var (
@@ -42,7 +39,7 @@ func Dial(ctx context.Context, url string, options transport.Options) (*Transpor
 	if err != nil {
 		return nil, err
 	}
-	t := &Transport{seeds: seeds, conns: pool.New[*conn](maxLinks)}
+	t := &Transport{seeds: seeds, conns: pool.New[*conn]()}
 	first, err := t.conns.Acquire(ctx, pool.Key{}, anyNode, func(ctx context.Context) (*conn, error) {
 		return connect(ctx, seeds[0])
 	})
@@ -50,12 +47,16 @@ func Dial(ctx context.Context, url string, options transport.Options) (*Transpor
 		t.conns.Close()
 		return nil, err
 	}
+	t.version, _ = first.Conn.amqp.Properties["version"].(string)
 	first.Release()
 	return t, nil
 }
 
 // Name returns "amqp".
 func (t *Transport) Name() string { return string(endpoint.AMQP) }
+
+// VirtualHost returns that of the URL.
+func (t *Transport) VirtualHost() string { return t.seeds[0].VirtualHost }
 
 // Close closes every connection.
 func (t *Transport) Close() error {

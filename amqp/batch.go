@@ -17,6 +17,7 @@ const (
 )
 
 type batch struct {
+	room    int // for a message's properties, or 0
 	entries []entry
 	bodies  []byte
 	size    int
@@ -32,6 +33,9 @@ func (b *batch) Append(m transport.Message) bool {
 		return false
 	}
 	publishing := toPublishing(&m)
+	if b.room > 0 && len(b.entries) > 0 && propertyBytes(&publishing) > b.room {
+		return false // it will be refused, and must not take the earlier ones with it
+	}
 	b.bodies = append(b.bodies, m.Body...)
 	publishing.Body = b.bodies[len(b.bodies)-len(m.Body):]
 	b.entries = append(b.entries, entry{publishing, m.Sequence})

@@ -2,10 +2,10 @@ package amqp
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
@@ -46,7 +46,7 @@ func (c *conn) open(ctx context.Context, prepare func(*channel) error) (*channel
 	}
 	done := make(chan outcome)
 	err := c.background(func() {
-		ch, err := c.newChannel()
+		ch, err := c.newChannel(ctx)
 		if err == nil {
 			if err = ch.translate(prepare(ch)); err != nil {
 				ch.release()
@@ -80,11 +80,18 @@ func (c *conn) use(ctx context.Context, work func(*channel) error) error {
 	return err
 }
 
-func (c *conn) newChannel() (*channel, error) {
-	raw, err := c.amqp.Channel()
-	if errors.Is(err, amqp091.ErrChannelMax) {
-		return nil, fmt.Errorf("%w: %w", transport.ErrUnavailable, err)
+// newChannel waits while all the channels that the broker allows are in use.
+func (c *conn) newChannel(ctx context.Context) (*channel, error) {
+	select {
+	case c.channels <- struct{}{}:
+	case <-time.After(c.endpoint.Options.DialTimeout):
+		return nil, fmt.Errorf("%w: its channel_max is %d", transport.ErrConnectionLimit, cap(c.channels))
+	case <-c.life.Done():
+		return nil, c.Err()
+	case <-ctx.Done():
+		return nil, ctx.Err()
 	}
+	raw, err := c.amqp.Channel()
 	if err != nil {
 		return nil, c.closeCause(err)
 	}
@@ -103,6 +110,8 @@ func (ch *channel) release() {
 				_ = ch.Cancel(ch.consumer, noWait) // Close follows either way
 			}
 			ch.Close()
+			_ = ch.reason() // by then the library has freed its number
+			<-ch.conn.channels
 		})
 	}
 }

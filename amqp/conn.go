@@ -10,6 +10,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/runnel/runnel/internal/endpoint"
+	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -19,6 +20,8 @@ type conn struct {
 	endpoint endpoint.Endpoint
 	socket   *socket
 	amqp     *amqp091.Connection
+	channels chan struct{} // has an element for each that is open, up to channel_max
+	sizes    sizeLimit
 
 	life    context.Context // its cause is what broke the connection
 	end     context.CancelCauseFunc
@@ -60,6 +63,7 @@ func connect(ctx context.Context, e endpoint.Endpoint) (*conn, error) {
 	}
 
 	e.Opened()
+	c.channels, c.sizes.asking = make(chan struct{}, c.amqp.Config.ChannelMax), wake.NewLock()
 	c.life, c.end = context.WithCancelCause(context.Background())
 	closed := c.amqp.NotifyClose(make(chan *amqp091.Error, 1))
 	blocked := c.amqp.NotifyBlocked(make(chan amqp091.Blocking, 1))
@@ -90,6 +94,13 @@ func (c *conn) fail(cause error) {
 	defer c.mu.Unlock()
 	c.end(cause)
 	c.socket.abort(cause)
+}
+
+// MaxLinks leaves a fifth of the channels free, as some links open a second one for
+// a moment.
+func (c *conn) MaxLinks() int {
+	const most = 100
+	return max(min(cap(c.channels)*4/5, most), 1)
 }
 
 // Err returns what broke the connection.

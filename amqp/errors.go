@@ -9,6 +9,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -31,8 +32,8 @@ func (c *conn) handshakeError(ctx context.Context, err error, login transport.Cr
 		return e.MechanismError()
 	case errors.As(err, &refusal) && refusal.Server && refusal.Code == amqp091.AccessRefused:
 		return e.LoginError(login)
-	case errors.As(err, &refusal) && strings.Contains(refusal.Reason, "connection limit"):
-		return fmt.Errorf("%w at %s: %s", transport.ErrUnavailable, e.Address(), refusal.Reason)
+	case errors.As(err, &refusal) && strings.Contains(refusal.Reason, "connection limit ("):
+		return fmt.Errorf("%w at %s: %s", transport.ErrConnectionLimit, e.Address(), refusal.Reason)
 	case errors.As(err, &refusal) && refusal.Server && refusal.Code == amqp091.NotAllowed:
 		return e.VirtualHostError()
 	case c.socket.Err() != nil:
@@ -48,6 +49,10 @@ func (c *conn) closeError(reason *amqp091.Error) error {
 	case reason != nil && reason.Server && reason.Code == amqp091.InternalError,
 		reason != nil && !reason.Server && socketErr == nil:
 		return c.endpoint.LostError(fmt.Errorf("%w: %.200s", errProtocol, reason.Reason))
+	case reason != nil && strings.HasPrefix(reason.Reason, "NOT_ALLOWED - number of channels opened"):
+		return fmt.Errorf("%w at %s: %s", retry.ErrChannelLimit, c.endpoint.Address(), reason.Reason)
+	case reason != nil && reason.Server && (reason.Code == amqp091.ConnectionForced || reason.Code == amqp091.ResourceError):
+		return retry.Outage(c.endpoint.LostError(fmt.Errorf("the broker closed it: %.200s", reason.Reason)))
 	case reason != nil && reason.Server:
 		return c.endpoint.LostError(fmt.Errorf("the broker closed it: %.200s", reason.Reason))
 	case socketErr != nil:
@@ -99,14 +104,16 @@ func (ch *channel) ended() error {
 	return classified{ch.translate(amqp091.ErrClosed)}
 }
 
-// classify reads a channel error. The broker uses one code for many faults, so
-// its text decides.
+// classify reads a channel error. The broker uses one code for many faults, so its
+// text decides. Only the start of that can be trusted: a name follows, which may hold
+// any words, and the broker cuts the text at 255 characters.
 func classify(refusal *amqp091.Error) error {
-	says := func(text string) bool { return strings.Contains(refusal.Reason, text) }
+	_, text, _ := strings.Cut(refusal.Reason, " - ")
+	starts := func(words string) bool { return strings.HasPrefix(text, words) }
 	kind := transport.ErrUnavailable
 	switch refusal.Code {
 	case amqp091.NotFound:
-		if says("NOT_FOUND - no ") {
+		if starts("no ") {
 			return transport.ErrStreamNotFound
 		}
 	case amqp091.AccessRefused:
@@ -115,17 +122,19 @@ func classify(refusal *amqp091.Error) error {
 		return transport.ErrNotStream
 	case amqp091.PreconditionFailed:
 		switch {
-		case says("does not have a running replica"):
+		case starts("stream queue '"), starts("queue 'queue '"): // "does not have a running replica", in 4 and 3.13
 			return errNoReplica
-		case says("invalid arg 'x-stream-offset'"), says("inequivalent arg 'x-queue-type'"):
+		case starts("invalid arg 'x-stream-offset'"), starts("inequivalent arg 'x-queue-type'"):
 			return transport.ErrNotStream
-		case says("inequivalent arg"):
+		case starts("inequivalent arg"):
 			kind = transport.ErrConflict
-		case strings.HasPrefix(refusal.Reason, "PRECONDITION_FAILED - exchange ") && strings.HasSuffix(refusal.Reason, " in use"):
+		case starts("exchange '"):
 			return errInUse
-		case says("message size"):
-			kind = transport.ErrBrokerLimit
-		case says("invalid arg"), says("queue limit"):
+		case starts("message size"):
+			return sizeError(text)
+		case starts("cannot declare queue '"):
+			return fmt.Errorf("%w (max-queues, or cluster_queue_limit): %s", transport.ErrQueueLimit, text)
+		case starts("invalid arg"):
 			kind = transport.ErrInvalidConfig
 		}
 	}

@@ -20,7 +20,7 @@ func (t *Transport) Declare(ctx context.Context, d transport.Declaration) error 
 	if d.Partitions > 0 {
 		return t.DeclareSuperStream(ctx, d, d.Bindings())
 	}
-	err := t.manage(ctx, func(ch *channel) error { return ch.declare(d.Name, streamArguments(d)) })
+	err := t.declare(ctx, d.Name, streamArguments(d))
 	// The broker names only the first argument that differs.
 	if errors.Is(err, transport.ErrConflict) && errors.Is(t.checkStream(ctx, d.Name), transport.ErrNotStream) {
 		return transport.ErrNotStream
@@ -36,9 +36,23 @@ func streamArguments(d transport.Declaration) amqp091.Table {
 	return arguments
 }
 
-func (ch *channel) declare(queue string, arguments amqp091.Table) error {
-	_, err := ch.QueueDeclare(queue, true, false, false, false, arguments)
+func (t *Transport) declare(ctx context.Context, queue string, arguments amqp091.Table) error {
+	err := t.about(ctx, queue, func(ch *channel) error {
+		_, err := ch.QueueDeclare(queue, true, false, false, false, arguments)
+		return err
+	})
+	if errors.Is(err, errGarbled) {
+		return t.whyNotDeclared(ctx, queue)
+	}
 	return err
+}
+
+// findQueue looks for a queue of any type.
+func (t *Transport) findQueue(ctx context.Context, queue string) error {
+	return t.lookUp(ctx, "queue", queue, func(ch *channel) error {
+		_, err := ch.count(queue)
+		return err
+	})
 }
 
 // count returns roughly how many messages a queue of any type holds.
@@ -50,14 +64,14 @@ func (ch *channel) count(queue string) (int, error) {
 // checkStream asks to consume at an offset, which every other type of queue
 // refuses. That takes read permission; the error then is ErrAccessDenied.
 func (t *Transport) checkStream(ctx context.Context, name string) error {
-	err := t.manage(ctx, func(ch *channel) error {
+	err := t.about(ctx, name, func(ch *channel) error {
 		_, err := ch.consume("check", transport.SubscriptionConfig{Stream: name, Prefetch: 1})
 		return err
 	})
 	if errors.Is(err, errNoReplica) {
 		return nil
 	}
-	return err
+	return t.orMissing(ctx, name, err)
 }
 
 // findStream is checkStream for users who may only write, and must be trusted
@@ -66,10 +80,7 @@ func (t *Transport) findStream(ctx context.Context, name string) error {
 	if err := t.checkStream(ctx, name); !errors.Is(err, transport.ErrAccessDenied) {
 		return err
 	}
-	err := t.manage(ctx, func(ch *channel) error {
-		_, err := ch.count(name)
-		return err
-	})
+	err := t.findQueue(ctx, name)
 	// The broker's refusal asks for configure, which is more than most users should get.
 	if errors.Is(err, transport.ErrAccessDenied) {
 		return fmt.Errorf("%w; for this look-up read or write will do too, except on RabbitMQ 4.2.6 and 4.3.0", err)

@@ -37,7 +37,7 @@ func (t *Transport) probe(ctx context.Context, stream string, look func(probe) e
 	if err == nil {
 		l.Release()
 	}
-	return err
+	return t.orMissing(ctx, stream, err)
 }
 
 func (c *conn) probe(ctx context.Context, stream string, look func(probe) error) error {

@@ -159,13 +159,16 @@ func (p *publisher) Ping(ctx context.Context) error {
 	}
 }
 
-func (p *publisher) NewBatch() transport.Batch { return new(batch) }
+func (p *publisher) NewBatch() transport.Batch { return &batch{room: p.lease.Conn.propertyRoom()} }
 
 func (p *publisher) Send(ctx context.Context, sending transport.Batch) error {
 	if err := cmp.Or(ctx.Err(), context.Cause(p.life)); err != nil {
 		return err
 	}
 	entries, c := sending.(*batch).entries, p.lease.Conn
+	if err := c.checkFrame(sending.(*batch)); err != nil {
+		return err
+	}
 	confirmations := make([]*amqp091.DeferredConfirmation, len(entries))
 	publish := func() (err error) {
 		const mandatory = true

@@ -102,7 +102,7 @@ func (t *Transport) Subscribe(ctx context.Context, config transport.Subscription
 		return s.start(ctx, c, config.From, min(initialPrefetch, s.maxWindow))
 	})
 	if err != nil {
-		return nil, err
+		return nil, t.orMissing(ctx, config.Stream, err)
 	}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	if err := s.lease.Conn.background(func() { s.end(asReadError(s.runConsumers())) }); err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/runnel/runnel/internal/endpoint"
 	"github.com/runnel/runnel/internal/superstream"
 	"github.com/runnel/runnel/transport"
 )
@@ -31,12 +32,10 @@ func (t *Transport) DeclareSuperStream(ctx context.Context, d transport.Declarat
 	case !errors.Is(err, transport.ErrStreamNotFound):
 		return err
 	}
+	if err := t.declarePartitions(ctx, d, bindings); err != nil {
+		return err
+	}
 	return t.manage(ctx, func(ch *channel) error {
-		for _, b := range bindings {
-			if err := ch.declare(b.Partition, streamArguments(d)); err != nil {
-				return err
-			}
-		}
 		err := ch.conn.socket.coalesce(func() error {
 			const noWait = true
 			err := ch.ExchangeDeclare(d.Name, amqp091.ExchangeDirect, true, false, false, noWait, amqp091.Table{"x-super-stream": true})
@@ -53,29 +52,63 @@ func (t *Transport) DeclareSuperStream(ctx context.Context, d transport.Declarat
 	})
 }
 
+// declarePartitions takes back the streams that it made if the broker has no room for
+// all. They would use up the last places, and block the name on the stream protocol.
+func (t *Transport) declarePartitions(ctx context.Context, d transport.Declaration, bindings []transport.Binding) error {
+	var made []string
+	for _, b := range bindings {
+		isNew := missing(t.findQueue(ctx, b.Partition))
+		err := t.declare(ctx, b.Partition, streamArguments(d))
+		// Unless another client has completed the super stream with them meanwhile.
+		if errors.Is(err, transport.ErrQueueLimit) && missing(t.findExchange(ctx, d.Name)) {
+			for _, partition := range slices.Backward(made) {
+				err = errors.Join(err, t.manage(ctx, func(ch *channel) error { return ch.delete(partition, false) }))
+			}
+		}
+		if err != nil {
+			return err
+		}
+		if isNew {
+			made = append(made, b.Partition)
+		}
+	}
+	return nil
+}
+
 func (ch *channel) findExchange(name string) error {
 	return ch.ExchangeDeclarePassive(name, amqp091.ExchangeDirect, true, false, false, false, nil)
 }
 
 func (t *Transport) findExchange(ctx context.Context, name string) error {
-	return t.manage(ctx, func(ch *channel) error { return ch.findExchange(name) })
+	return t.lookUp(ctx, "exchange", name, func(ch *channel) error { return ch.findExchange(name) })
 }
+
+const maxNameBytes = 255
 
 // superPartitions goes by the numbered names.
 func (t *Transport) superPartitions(ctx context.Context, name string) ([]string, error) {
 	var partitions []string
-	isExchange := false
-	err := t.manage(ctx, func(ch *channel) error {
-		err := ch.findExchange(name)
-		isExchange = err == nil
-		for err == nil {
-			partition := transport.PartitionName(name, len(partitions))
-			if _, err = ch.count(partition); err == nil {
-				partitions = append(partitions, partition)
+	next := func() string { return transport.PartitionName(name, len(partitions)) }
+	err := t.findExchange(ctx, name)
+	isExchange := err == nil
+	if isExchange {
+		err = t.about(ctx, next(), func(ch *channel) error {
+			for len(next()) <= maxNameBytes {
+				if _, err := ch.count(next()); err != nil {
+					return err
+				}
+				partitions = append(partitions, next())
 			}
+			return classified{transport.ErrStreamNotFound}
+		})
+	}
+	if errors.Is(err, errGarbled) && t.garblesNotFound("queue", next()) {
+		if !endpoint.Before(t.version, 4, 2, 6) { // a missing permission would look the same
+			return nil, fmt.Errorf("%w: over AMQP the partitions cannot be counted when their names are long and not ASCII; "+
+				"give the binding keys, from 0 on", errors.ErrUnsupported)
 		}
-		return err
-	})
+		err = transport.ErrStreamNotFound
+	}
 	switch {
 	case errors.Is(err, transport.ErrAccessDenied):
 		// A name that is closed to the user may be a partition, so it cannot end the list.

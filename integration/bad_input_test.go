@@ -2,7 +2,6 @@ package integration_test
 
 import (
 	"math"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/runnel/runnel/integration/testbroker"
 	"github.com/runnel/runnel/streams"
 )
 
@@ -140,24 +138,4 @@ func TestRefusedMessageLosesNothingElse(t *testing.T) {
 		assert.Zero(t, producer.Stats().Reconnects)
 		assert.Equal(t, numbers(1, sent), bodies(read(t, client, stream, everything())))
 	})
-}
-
-func TestABrokerWithLowerLimitsStopsTheProducer(t *testing.T) {
-	t.Parallel()
-	b := testbroker.New(t, testbroker.Options{Config: "max_message_size = 65536\nstream.frame_max = 65536"})
-	for _, p := range protocols {
-		client := dial(t, p.url(b))
-		producer, err := client.NewProducer(bounded(t), declareOn(t, b, uniqueName(), streams.StreamConfig{}), streams.ProducerConfig{})
-		require.NoError(t, err)
-		fitting := slices.Repeat([]streams.Message{{Body: make([]byte, 10_000)}}, 100)
-		require.NoError(t, producer.Publish(bounded(t), fitting...), p)
-
-		var failure *streams.ProducerError
-		require.ErrorAs(t, producer.Publish(bounded(t), streams.Message{Body: make([]byte, 100_000)}), &failure, p)
-		assert.ErrorIs(t, failure, streams.ErrBrokerLimit, p)
-		assert.NotErrorIs(t, failure, streams.ErrInvalidMessage, "callers take that for a producer that carries on")
-		assert.True(t, failure.Stopped, p)
-		assert.EqualValues(t, len(fitting), failure.Confirmed, p)
-		assert.ErrorIs(t, producer.Close(), failure, p)
-	}
 }

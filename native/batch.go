@@ -38,6 +38,7 @@ type batch struct {
 	count     int
 	lastEntry int // where it starts in frame
 	sealed    bool
+	unpacked  int // the size of a sealed packed entry's records
 
 	// The first message decides these for the whole frame.
 	filtered     bool // version 2 of the command, which has no packed entries
@@ -108,6 +109,7 @@ func (b *batch) seal(compressor *compress.Compressor, scratch *[]byte) error {
 	if b.packed {
 		entries = 1
 		codec, plain := b.config.Compression, len(b.frame)-recordsAt
+		b.unpacked = plain
 		if codec != transport.NoCompression {
 			compressed, err := compressor.Append((*scratch)[:0], codec, b.frame[recordsAt:])
 			if err != nil {

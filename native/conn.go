@@ -28,6 +28,8 @@ type conn struct {
 	version  string
 	frameMax int
 	commands map[wire.Key]uint16 // the highest version of each
+	// limitsEntries is set if the broker has a limit on packed entries, which it keeps to itself.
+	limitsEntries bool
 
 	life    context.Context // its cause is what broke the connection
 	end     context.CancelCauseFunc
@@ -52,6 +54,10 @@ type slots struct {
 	links [256]link
 	last  uint8
 }
+
+// MaxLinks leaves room in a connection's 256 ids for publishers that take two,
+// and for links that are still closing.
+func (c *conn) MaxLinks() int { return 100 }
 
 // attach gives l an id. Ids rotate, so that a late frame for a closed link is
 // unlikely to meet a new one.

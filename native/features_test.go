@@ -52,8 +52,13 @@ func serveAs(version string, socket net.Conn) {
 		id := request.Uint32()
 		reply := wire.NewResponse(key, id)
 		switch key {
-		case wire.Tune, wire.Heartbeat, wire.Publish:
+		case wire.Tune, wire.Heartbeat:
 			continue
+		case wire.Publish:
+			if version != limitingVersion {
+				continue
+			}
+			reply = answerEntry(content)
 		case wire.PeerProperties:
 			reply = reply.Properties(map[string]string{"version": version})
 		case wire.SASLHandshake:

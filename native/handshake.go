@@ -139,10 +139,10 @@ func (c *conn) tune() error {
 }
 
 func (c *conn) learnCommands() error {
-	var major, minor int
-	if n, _ := fmt.Sscanf(c.version, "%d.%d", &major, &minor); n == 2 && major == 3 && minor < 11 {
+	if endpoint.Before(c.version, 3, 11) {
 		return fmt.Errorf("%w: RabbitMQ %s has no stream statistics, which came with 3.11", errors.ErrUnsupported, c.version)
 	}
+	c.limitsEntries = !endpoint.Before(c.version, 4, 3, 5)
 	// Listing no versions of our own keeps the broker on version 1 of Deliver.
 	reply, err := c.step(wire.NewRequest(wire.CommandVersions).Uint32(0), wire.CommandVersions|wire.Response)
 	if err != nil {

@@ -24,17 +24,33 @@ func (t *Transport) Declare(ctx context.Context, d transport.Declaration) error 
 	if !refused(err, wire.PreconditionFailed) {
 		return needs("configure", d.Name, err)
 	}
-	// The one code stands for other arguments and for another type of queue.
+	// The one code stands for other arguments, for another type of queue and for a limit.
 	switch _, err := t.topology(ctx, d.Name); {
 	case err == nil:
 		return transport.ErrConflict
 	case refused(err, wire.StreamDoesNotExist):
-		return fmt.Errorf("%w (or else the virtual host has reached its queue limit)", transport.ErrNotStream)
+		return t.whyNotCreated(ctx, d.Name)
 	case refused(err, wire.AccessRefused):
 		return fmt.Errorf("%w, or is another type of queue: %w", transport.ErrConflict, err)
 	default:
 		return err
 	}
+}
+
+// whyNotCreated tells a limit from another type of queue. Only the command for super
+// streams has a code for each. It cannot succeed here, as no stream has 0 replicas.
+func (t *Transport) whyNotCreated(ctx context.Context, name string) error {
+	err := t.manageSuperStream(ctx, name, 1, wire.CreateSuperStream, wire.NewRequest(wire.CreateSuperStream).
+		Text(name).Texts(name).Texts("0").Properties(map[string]string{"initial-cluster-size": "0"}))
+	switch {
+	case refused(err, wire.StreamAlreadyExists):
+		return transport.ErrNotStream
+	case refused(err, wire.PreconditionFailed), refused(err, wire.InternalError):
+		return fmt.Errorf("%w (max-queues, or cluster_queue_limit)", transport.ErrQueueLimit)
+	case errors.Is(err, transport.ErrAccessDenied), errors.Is(err, errors.ErrUnsupported):
+		return fmt.Errorf("%w, or else %w (max-queues); the broker's log says which", transport.ErrNotStream, transport.ErrQueueLimit)
+	}
+	return err
 }
 
 func arguments(d transport.Declaration) map[string]string {
@@ -59,8 +75,13 @@ func (t *Transport) DeclareSuperStream(ctx context.Context, d transport.Declarat
 			return fmt.Errorf("%w: an exchange has this name, or a queue has that of a partition", transport.ErrConflict)
 		}
 	case refused(err, wire.PreconditionFailed):
-		return fmt.Errorf("%w: the broker refused the super stream, as it does past stream.max_super_stream_partitions; its log says why",
-			transport.ErrInvalidConfig)
+		// The broker checks its limits before it looks for the name.
+		if _, err = t.superPartitions(ctx, d.Name); errors.Is(err, transport.ErrStreamNotFound) {
+			return fmt.Errorf("%w (max-queues, or stream.max_super_stream_partitions): there is no room for %d partitions",
+				transport.ErrQueueLimit, len(bindings))
+		}
+	case refused(err, wire.InternalError):
+		return fmt.Errorf("%w, which is also its answer past cluster_queue_limit", err)
 	}
 	return err
 }

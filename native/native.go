@@ -15,10 +15,6 @@ import (
 	"github.com/runnel/runnel/transport"
 )
 
-// maxLinks leaves room in a connection's 256 ids for publishers that take two,
-// and for links that are still closing.
-const maxLinks = 100
-
 // Transport speaks the stream protocol to one cluster. Its methods are those of
 // the interfaces in package transport, and are documented there.
 type Transport struct {
@@ -50,7 +46,7 @@ func Dial(ctx context.Context, url string, options transport.Options) (*Transpor
 	}
 	t := &Transport{
 		seeds:         seeds,
-		conns:         pool.New[*conn](maxLinks),
+		conns:         pool.New[*conn](),
 		seedOf:        map[string]int{},
 		badAdvertised: map[string]time.Time{},
 		unreachable:   map[string]time.Time{},
@@ -68,6 +64,9 @@ func Dial(ctx context.Context, url string, options transport.Options) (*Transpor
 
 // Name returns "native".
 func (t *Transport) Name() string { return string(endpoint.Native) }
+
+// VirtualHost returns that of the URL.
+func (t *Transport) VirtualHost() string { return t.seeds[0].VirtualHost }
 
 // Advertised returns the host:port under which the dialled node announces itself
 // to clients. In a cluster that is how they are sent to it.

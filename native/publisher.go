@@ -9,6 +9,7 @@ import (
 
 	"github.com/runnel/runnel/internal/compress"
 	"github.com/runnel/runnel/internal/pool"
+	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/native/internal/wire"
 	"github.com/runnel/runnel/transport"
@@ -27,6 +28,8 @@ type publisher struct {
 	compressor compress.Compressor
 	scratch    []byte
 	sent       uint64
+	accepted   int         // the largest packed entry so far, unpacked
+	drained    wake.Signal // nothing is awaited any more, or the link broke
 
 	changed   wake.Signal
 	mu        sync.Mutex
@@ -55,7 +58,7 @@ func (t *Transport) OpenPublisher(ctx context.Context, config transport.Publishe
 	if err != nil {
 		return nil, err
 	}
-	p := &publisher{transport: t, config: &config, lease: l, changed: wake.NewSignal(), ids: map[string]uint8{}}
+	p := &publisher{transport: t, config: &config, lease: l, changed: wake.NewSignal(), drained: wake.NewSignal(), ids: map[string]uint8{}}
 	if _, err := p.declared(ctx, config.Name); err != nil {
 		p.Close()
 		return nil, err
@@ -92,6 +95,16 @@ func (p *publisher) NewBatch() transport.Batch {
 	return &batch{config: p.config, limit: p.lease.Conn.frameMax / 8 * 7}
 }
 
+// Fit goes by the frame size.
+func (p *publisher) Fit(_ context.Context, bytes int) (int, error) {
+	const entryOverhead = 320 // the frame's and the entry's headers, and a filter value
+	room := p.lease.Conn.frameMax - entryOverhead
+	if p.config.Compression != transport.NoCompression {
+		room -= room / 250 // what the codecs add at worst
+	}
+	return min(bytes, room), nil
+}
+
 func (p *publisher) Send(ctx context.Context, sending transport.Batch) error {
 	b, c := sending.(*batch), p.lease.Conn
 	if err := b.seal(&p.compressor, &p.scratch); err != nil {
@@ -121,7 +134,38 @@ func (p *publisher) Send(ctx context.Context, sending transport.Batch) error {
 	p.mu.Lock()
 	p.awaited = append(p.awaited, awaitedConfirm{id, b.lastID()})
 	p.mu.Unlock()
-	return c.write(ctx, wire.Frame(b.frame).Bytes())
+	if err := c.write(ctx, wire.Frame(b.frame).Bytes()); err != nil || !b.packed || b.unpacked <= p.accepted || !c.limitsEntries {
+		return err
+	}
+	// The broker would refuse this entry alone, and store the later ones. A named
+	// producer's next run would then skip its messages.
+	p.accepted = b.unpacked
+	return p.awaitAll(ctx)
+}
+
+// awaitAll waits until all that was sent is confirmed.
+func (p *publisher) awaitAll(ctx context.Context) error {
+	for {
+		p.mu.Lock()
+		awaited, err := len(p.awaited), p.err
+		p.mu.Unlock()
+		if awaited == 0 || err != nil {
+			return err
+		}
+		if err := p.drained.Wait(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// refuse breaks the link over a message that the broker did not store.
+func (p *publisher) refuse(code wire.Code) {
+	if code == wire.PreconditionFailed { // it has no other reason for this one
+		p.fail(fmt.Errorf("%w: a packed entry is over the broker's stream.max_uncompressed_sub_entry_batch_size; "+
+			"raise that, or use Bundle", transport.ErrBrokerLimit))
+		return
+	}
+	p.fail(retry.Outage(refusal(code)))
 }
 
 func (p *publisher) confirm(publisher uint8, highest uint64) {
@@ -140,6 +184,9 @@ func (p *publisher) confirm(publisher uint8, highest uint64) {
 		p.awaited = slices.Delete(p.awaited, 0, settled)
 		p.confirmed += settled
 		p.changed.Notify()
+		if len(p.awaited) == 0 {
+			p.drained.Notify()
+		}
 	}
 }
 
@@ -169,6 +216,7 @@ func (p *publisher) fail(cause error) {
 	if p.err == nil {
 		p.err = cause
 		p.changed.Notify()
+		p.drained.Notify()
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/native/internal/wire"
 	"github.com/runnel/runnel/transport"
 )
@@ -53,14 +54,14 @@ func (c *conn) receiveControl(key wire.Key) error {
 		}
 	case wire.PublishError:
 		id, _, _, code := fields.Uint8(), fields.Uint32(), fields.Uint64(), fields.Code()
-		if p := c.linkAt(&c.publishers, id); p != nil {
-			p.fail(refusal(code))
+		if p, ok := c.linkAt(&c.publishers, id).(*publisher); ok {
+			p.refuse(code)
 		}
 	case wire.MetadataUpdate:
 		// The same frame announces a new leader and a deletion. Opening the link
 		// again tells them apart.
 		if _, stream := fields.Code(), fields.Text(); stream != "" {
-			c.failLinks(stream, fmt.Errorf("%w: the stream moved or was deleted", transport.ErrUnavailable))
+			c.failLinks(stream, retry.Outage(fmt.Errorf("%w: the stream moved or was deleted", transport.ErrUnavailable)))
 		}
 	case wire.ConsumerUpdate:
 		request, id, active := fields.Uint32(), fields.Uint8(), fields.Uint8() == 1
@@ -71,7 +72,7 @@ func (c *conn) receiveControl(key wire.Key) error {
 	case wire.Close:
 		_, code, reason := fields.Uint32(), fields.Code(), fields.Text()
 		if code == wire.FrameTooLarge {
-			c.fail(fmt.Errorf("%w: the broker's frame size limit is %d bytes", refusal(code), c.frameMax))
+			c.fail(fmt.Errorf("%w: the broker's stream.frame_max is %d", refusal(code), c.frameMax))
 		}
 		return fmt.Errorf("the broker closed it: %q", reason)
 	case wire.Credit | wire.Response:

@@ -7,6 +7,7 @@ import (
 
 	"github.com/runnel/runnel/internal/republish"
 	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/internal/streamname"
 	"github.com/runnel/runnel/internal/wake"
 )
 
@@ -64,6 +65,10 @@ func newDeadLetters(c *Client, source string) *deadLetters {
 	return &deadLetters{client: c, source: source, lock: wake.NewLock(), producers: map[string]*Producer{}}
 }
 
+func (s *deadLetters) stream(suffix string) string {
+	return streamname.WithSuffix(s.client.transport, s.source, suffix)
+}
+
 func (s *deadLetters) producer(ctx context.Context, suffix string) (*Producer, error) {
 	if err := s.lock.Acquire(ctx); err != nil {
 		return nil, err
@@ -78,7 +83,7 @@ func (s *deadLetters) producer(ctx context.Context, suffix string) (*Producer, e
 		}
 		_ = p.closeWithin(0) // its failure has been returned
 	}
-	stream, config := s.source+suffix, ProducerConfig{Split: true}
+	stream, config := s.stream(suffix), ProducerConfig{Split: true}
 	p, err := s.client.openProducer(ctx, stream, config)
 	if errors.Is(err, ErrStreamNotFound) {
 		err = s.client.declare(ctx, stream, StreamConfig{})
@@ -129,7 +134,7 @@ func (s *deadLetters) publish(ctx context.Context, request *deadLetterRequest, b
 		err = producer.Publish(ctx, copies...)
 	}
 	if err != nil {
-		return fmt.Errorf("%w, and the copy to %q failed: %w", request, s.source+request.suffix, err)
+		return fmt.Errorf("%w, and the copy to %q failed: %w", request, s.stream(request.suffix), err)
 	}
 	if request.suffix == parked {
 		tally.Parked += len(batch)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/internal/streamname"
 	"github.com/runnel/runnel/internal/superstream"
 	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/internal/wake"
@@ -45,6 +46,8 @@ const (
 	defaultSegmentBytes = 500_000_000
 	maxSegmentBytes     = 3_000_000_000
 	maxPartitions       = superstream.MaxPartitions
+	// shortAge is an age limit within which few streams fill a default segment.
+	shortAge = time.Hour
 	// These are ample for a busy broker to create a super stream.
 	timePerSuperStream = time.Second
 	timePerPartition   = 200 * time.Millisecond
@@ -66,10 +69,16 @@ func (s StreamConfig) validate(name string) error {
 		return invalidConfig(`LeaderLocator must be "balanced" or "client-local", not %q`, s.LeaderLocator)
 	case s.FilterBytes != 0 && (s.FilterBytes < 16 || s.FilterBytes > 255):
 		return invalidConfig("FilterBytes must be between 16 and 255, not %d", s.FilterBytes)
-	case s.Partitions > 0 && name != "":
-		name = transport.PartitionName(name, s.Partitions-1)
 	}
-	return checkStreamName(name)
+	return checkStreamName(s.longestName(name))
+}
+
+// longestName is that of the stream, or of its last partition.
+func (s StreamConfig) longestName(name string) string {
+	if s.Partitions > 0 && name != "" {
+		return transport.PartitionName(name, s.Partitions-1)
+	}
+	return name
 }
 
 // spellings lists the ways in which clients declare this configuration. The
@@ -108,8 +117,9 @@ func (s StreamConfig) spellings(name string, partition bool) []transport.Declara
 
 // Declare creates a stream. It succeeds if the stream exists with the same
 // retention, however another client spelled that, and the same Partitions and
-// Replicas. Otherwise it fails with ErrConflict. An existing stream keeps its
-// LeaderLocator. Declare logs a warning if the stream can grow without limit.
+// Replicas. Otherwise it fails with ErrConflict. From RabbitMQ 4.2.7 and 4.3.1
+// FilterBytes must match too. An existing stream keeps its LeaderLocator. Declare
+// logs a warning if the stream can grow without limit, or far past its limits.
 func (c *Client) Declare(ctx context.Context, name string, config StreamConfig) error {
 	return during("declare", name, c.declare(c.reporting(ctx, name), name, config))
 }
@@ -168,6 +178,15 @@ func (c *Client) reconcile(ctx context.Context, name string, config StreamConfig
 }
 
 func (c *Client) create(ctx context.Context, name string, config StreamConfig) error {
+	names := c.layouts[name].Partitions()
+	if len(names) == 0 {
+		names = []string{config.longestName(name)}
+	}
+	for _, stream := range names {
+		if err := streamname.CheckNew(c.transport, stream); err != nil {
+			return err
+		}
+	}
 	spellings := config.spellings(name, config.Partitions > 0)
 	if config.Partitions > 0 {
 		spellings[0].Partitions = config.Partitions
@@ -185,7 +204,7 @@ func (c *Client) declareAny(ctx context.Context, spellings []transport.Declarati
 		}
 		conflict = cmp.Or(conflict, err)
 	}
-	return fmt.Errorf("%w (MaxAge, MaxBytes, SegmentBytes and Replicas must all match)", conflict)
+	return fmt.Errorf("%w (MaxAge, MaxBytes, SegmentBytes and Replicas must all match, and from RabbitMQ 4.2.7 and 4.3.1 FilterBytes too)", conflict)
 }
 
 func (c *Client) warnOfGrowth(name string, config StreamConfig) {
@@ -196,6 +215,9 @@ func (c *Client) warnOfGrowth(name string, config StreamConfig) {
 	case config.MaxBytes > 0 && segment > config.MaxBytes:
 		c.log.Warn("runnel: the stream's segments are larger than its size limit, which cannot act until one is full",
 			"stream", name, "max_bytes", config.MaxBytes, "segment_bytes", segment)
+	case config.MaxAge > 0 && config.MaxAge < shortAge && config.SegmentBytes == 0:
+		c.log.Warn("runnel: the stream's age limit is short, but nothing expires until a whole segment is written; set a smaller segment size",
+			"stream", name, "max_age", config.MaxAge, "segment_bytes", segment)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/sidename"
+	"github.com/runnel/runnel/internal/streamname"
 	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/transport"
 )
@@ -21,7 +22,8 @@ const staleLock = 15 * time.Second
 // partitions that are left block the name for good.
 //
 // The lock belongs to whoever created a small stream. A user who may not create it,
-// or delete a stale one, goes ahead without.
+// or delete a stale one, goes ahead without. So does one who needs its place under the
+// broker's limit on queues.
 func (c *Client) createSuperStream(ctx context.Context, d transport.Declaration) error {
 	// The name is a stored format. The random limit makes the stream a conflict for
 	// every other client.
@@ -49,18 +51,26 @@ func (c *Client) createSuperStream(ctx context.Context, d transport.Declaration)
 		}
 	}
 	turn.End()
+	create := func() error { return retry.Call(ctx, func() error { return c.transport.Declare(ctx, d) }) }
 	switch {
 	case err == nil:
-		defer func() { _ = c.Delete(ctx, lock.Name) }() // or else it goes stale
+		err = create()
+		_ = c.Delete(ctx, lock.Name) // or else it goes stale
+		if !errors.Is(err, ErrQueueLimit) {
+			return err
+		}
 	case errors.Is(err, ErrUnavailable):
 		return err
 	}
-	return retry.Call(ctx, func() error { return c.transport.Declare(ctx, d) })
+	return create()
 }
 
 // tryLock declares twice, because the broker does not compare the settings of two
 // declarations that collide.
 func (c *Client) tryLock(ctx context.Context, lock transport.Declaration) error {
+	if err := streamname.CheckNew(c.transport, lock.Name); err != nil {
+		return err
+	}
 	return retry.Call(ctx, func() error {
 		if err := c.transport.Declare(ctx, lock); err != nil {
 			return err

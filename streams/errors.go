@@ -34,6 +34,15 @@ var (
 )
 
 var (
+	// ErrQueueLimit is a stream that the broker has no room for, as under max-queues.
+	// It is also ErrInvalidConfig.
+	ErrQueueLimit = transport.ErrQueueLimit
+	// ErrConnectionLimit is a connection or channel over the broker's limit, such as
+	// max-connections. It is also ErrUnavailable.
+	ErrConnectionLimit = transport.ErrConnectionLimit
+	// ErrUndeliverable is a producer that stopped because its link broke every time
+	// that it sent the same messages.
+	ErrUndeliverable = errors.New("the broker does not take the messages")
 	// ErrSequence is a named producer's message whose Sequence does not rise. It
 	// is also ErrInvalidMessage.
 	ErrSequence = fmt.Errorf("%w, out of sequence", ErrInvalidMessage)

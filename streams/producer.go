@@ -50,11 +50,14 @@ type Producer struct {
 	mu       sync.Mutex
 	buffered int
 	sequence uint64 // the last one accepted
-	spare    []*entry
-	stats    ProducerStats
-	closing  bool
-	failure  error
-	changed  chan struct{} // nil unless someone waits
+	// sizeLimit is the most that the broker takes of a split message's part, or 0 until
+	// that is known.
+	sizeLimit int
+	spare     []*entry
+	stats     ProducerStats
+	closing   bool
+	failure   error
+	changed   chan struct{} // nil unless someone waits
 }
 
 // NewProducer opens a producer on a stream that exists. An Exclusive one first waits
@@ -94,6 +97,7 @@ func (c *Client) openProducer(ctx context.Context, stream string, config Produce
 		}
 		return nil, err
 	}
+	p.askSizeLimit(ctx)
 	p.life, p.end = context.WithCancel(c.reporting(context.Background(), stream))
 	for _, w := range p.writers {
 		p.workers.Go(w.run)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/runnel/runnel/internal/bundle"
 	"github.com/runnel/runnel/internal/retry"
@@ -26,6 +27,7 @@ type writer struct {
 
 	link        transport.Publisher
 	pinger      transport.Pinger // of the backend's link, or nil
+	sizer       transport.Sizer  // likewise
 	reconnector retry.Reconnector
 	// linked is set while the link is up. Only then may the record be written.
 	linked atomic.Bool
@@ -65,6 +67,7 @@ func (w *writer) openLink(ctx context.Context) error {
 		return err
 	}
 	w.pinger, _ = link.(transport.Pinger)
+	w.sizer, _ = link.(transport.Sizer)
 	if p.config.Bundle {
 		link = bundle.NewPublisher(link, p.config.Compression)
 	}
@@ -138,6 +141,7 @@ func (w *writer) run() {
 // serve writes batches until the link breaks, and closes it.
 func (w *writer) serve(life context.Context) error {
 	ctx, broke := context.WithCancelCause(life)
+	opened := time.Now()
 	var helpers sync.WaitGroup
 	helpers.Go(func() { w.queueForName(ctx) })
 	helpers.Go(func() {
@@ -157,11 +161,14 @@ func (w *writer) serve(life context.Context) error {
 	w.link.Close()
 	helpers.Wait()
 	w.link = nil
-	return context.Cause(ctx)
+	return w.unlessHopeless(opened, context.Cause(ctx))
 }
 
 func (w *writer) write(ctx context.Context) error {
 	published := w.producer.client.hooks.Published
+	if err := w.learnSizeLimit(ctx); err != nil {
+		return err
+	}
 	for {
 		batch, fresh := w.take()
 		if batch == nil {
@@ -173,7 +180,10 @@ func (w *writer) write(ctx context.Context) error {
 		if published != nil && fresh > 0 {
 			published(Sending{Stream: w.stream, Messages: fresh})
 		}
-		if err := w.link.Send(ctx, batch); err != nil {
+		if err := w.link.Send(ctx, batch); errors.Is(err, ErrBrokerLimit) {
+			w.awaitEarlier(ctx)
+			return err
+		} else if err != nil {
 			return err
 		}
 	}

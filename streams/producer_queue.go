@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -45,6 +46,8 @@ type batchQueue struct {
 	// The highest sequence queued, and confirmed.
 	queued, stored uint64
 	chosen         bool // scratch for Publish
+	// resends counts the links that broke since the last confirm.
+	resends retry.Resends
 }
 
 // add copies a message, or a part of one, into the open batch.
@@ -97,6 +100,9 @@ func (w *writer) take() (batch transport.Batch, fresh int) {
 	if w.sent == len(w.entries) || w.sent >= batchesInFlight || w.sentBytes >= p.config.BufferBytes || p.failure != nil {
 		return nil, 0
 	}
+	if w.sent > 0 && w.resends.Suspect() {
+		return nil, 0
+	}
 	e := w.entries[w.sent]
 	if e == w.open {
 		if p.config.Bundle && w.sent >= bundlesInFlight {
@@ -141,6 +147,7 @@ func (w *writer) settle(n int) {
 	}
 	w.entries = slices.Delete(w.entries, 0, n)
 	w.settled += uint64(n)
+	w.resends = retry.Resends{}
 	if w.sent < len(w.entries) {
 		w.work.Notify()
 	}

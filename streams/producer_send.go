@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -167,11 +168,15 @@ func (p *Producer) enqueue(w *writer, m *Message) {
 		w.queued = m.Sequence
 	}
 	p.stats.Pending++
-	if len(m.Body) <= MaxBodyBytes {
+	partBytes := MaxBodyBytes
+	if p.config.Split {
+		partBytes = split.PartBytes(m, cmp.Or(p.sizeLimit, split.FullSize))
+	}
+	if len(m.Body) <= partBytes {
 		w.add(m, true)
 		return
 	}
-	for part, last := range split.Parts(*m) {
+	for part, last := range split.Parts(*m, partBytes) {
 		w.add(&part, last)
 	}
 }

@@ -1,12 +1,14 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"slices"
 
 	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/internal/streamname"
 	"github.com/runnel/runnel/internal/superstream"
 	"github.com/runnel/runnel/transport"
 )
@@ -73,8 +75,14 @@ func (c *Client) bound(ctx context.Context, name string) (streams []string, supe
 	}
 	err = retry.Call(ctx, func() (err error) {
 		streams, err = c.transport.Partitions(ctx, name)
+		if errors.Is(err, ErrUnavailable) {
+			return cmp.Or(c.checkStorable(name), err)
+		}
 		return err
 	})
+	for _, stream := range streams {
+		err = cmp.Or(err, streamname.CheckExisting(c.transport, stream))
+	}
 	if err != nil {
 		return nil, false, err
 	}
@@ -82,6 +90,15 @@ func (c *Client) bound(ctx context.Context, name string) (streams []string, supe
 		c.warnIfMisleading(name, streams)
 	}
 	return streams, streams[0] != name, nil
+}
+
+// checkStorable ends the wait for a stream that another client declared, and that the
+// broker will never start. A super stream's own name is not stored that way.
+func (c *Client) checkStorable(name string) error {
+	if _, isSuper := c.layouts[name]; isSuper {
+		return nil
+	}
+	return streamname.CheckExisting(c.transport, name)
 }
 
 // warnIfMisleading speaks for the clients that cannot see the trouble themselves.

@@ -12,6 +12,9 @@ var (
 	// ErrUnreachable is an address where no broker answers. It is also
 	// ErrUnavailable.
 	ErrUnreachable error = &narrowed{"cannot reach the broker", ErrUnavailable}
+	// ErrConnectionLimit is a connection or channel that the broker refused, as the
+	// user, the virtual host or the node has too many. It is also ErrUnavailable.
+	ErrConnectionLimit error = &narrowed{"the broker's limit on connections or channels is reached", ErrUnavailable}
 
 	// ErrInvalidURL is a URL that cannot be used, such as an unknown scheme.
 	ErrInvalidURL = errors.New("invalid URL")
@@ -36,6 +39,9 @@ var (
 	ErrConflict = errors.New("stream exists with different settings")
 	// ErrInvalidConfig is a name or setting that is out of range.
 	ErrInvalidConfig = errors.New("invalid configuration")
+	// ErrQueueLimit is a stream or queue that the broker has no room for. It is also
+	// ErrInvalidConfig.
+	ErrQueueLimit error = &narrowed{"the broker's limit on queues is reached", ErrInvalidConfig}
 
 	// ErrInvalidMessage is a message that would not survive every transport.
 	// The error is a *MessageError, and the producer carries on.

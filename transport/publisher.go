@@ -31,7 +31,8 @@ type Publisher interface {
 	// configuration can send. It works at any time, even after Close.
 	NewBatch() Batch
 	// Send writes a batch that is not empty, and does not use it after
-	// returning. It blocks while the broker applies back-pressure.
+	// returning. It blocks while the broker applies back-pressure. After
+	// ErrBrokerLimit, Confirmed still reports the earlier batches, or a broken link.
 	Send(ctx context.Context, batch Batch) error
 	// Confirmed blocks until more batches are wholly stored, and returns how
 	// many since the last call, counted in the order sent. It returns what was
@@ -56,6 +57,14 @@ type Pinger interface {
 	// Ping asks the broker whether the link still works, and otherwise returns the
 	// error that broke it. It is not called beside Send.
 	Ping(ctx context.Context) error
+}
+
+// Sizer is a Publisher whose broker may be set to take less than Runnel allows.
+type Sizer interface {
+	// Fit returns bytes if the broker takes a message of that size, with all its
+	// fields, and otherwise the most that it takes. It may ask the broker, but stores
+	// nothing. It is not called beside Send.
+	Fit(ctx context.Context, bytes int) (int, error)
 }
 
 // Batch holds messages in the form that its backend sends. It outlives the

@@ -10,7 +10,7 @@
 // wraps the context's.
 //
 // What only some protocols can do is an optional interface: [OffsetTracker],
-// [SequenceTracker], [Elector], [Spreader], [Binder], [Router] and
+// [SequenceTracker], [Elector], [Spreader], [Binder], [Router], [Hosted] and
 // [PartitionChecker]. A Transport that wraps another keeps them by being a [Wrapper].
 package transport
 
@@ -81,6 +81,12 @@ type End struct {
 	// LeaderHidden reports that the broker names no leader, as while that one's node
 	// is drained. Nothing then tells a replica that is catching up from a short stream.
 	LeaderHidden bool
+}
+
+// Hosted is a Transport that knows its virtual host, whose name limits the length of
+// its streams' names.
+type Hosted interface {
+	VirtualHost() string
 }
 
 // OffsetTracker is a Transport that can keep offsets on the broker, where other

@@ -126,6 +126,7 @@ func (v vhost) manage(method, path string, body, result any) {
 	require.NoError(v.t, err)
 	request, err := http.NewRequestWithContext(bounded(v.t), method, broker.ManagementURL()+"/api/"+path, bytes.NewReader(encoded))
 	require.NoError(v.t, err)
+	request.Header.Set("Content-Type", "application/json")
 	response, err := http.DefaultClient.Do(request)
 	require.NoError(v.t, err)
 	defer response.Body.Close()

@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"context"
 	"encoding/binary"
 
 	"github.com/runnel/runnel/internal/amqp10"
@@ -44,7 +45,13 @@ func (b *batch) Append(m transport.Message) bool {
 	if b.count > 0 && size > batchBytes && (size > largeBatchBytes || b.count >= fewMessages) {
 		return false
 	}
-	isPart := m.Headers != nil && split.IsPart(&m) // readers search for those
+	b.add(&m)
+	return true
+}
+
+// add changes m.
+func (b *batch) add(m *transport.Message) {
+	isPart := m.Headers != nil && split.IsPart(m) // readers search for those
 	if last := len(b.runs) - 1; last < 0 || isPart || b.runs[last].closed || b.runs[last].filter != m.Filter {
 		b.runs = append(b.runs, run{start: len(b.data), filter: m.Filter, producer: m.Producer, closed: isPart})
 		b.data = append(b.data, make([]byte, prefixBytes)...)
@@ -56,11 +63,18 @@ func (b *batch) Append(m transport.Message) bool {
 		m.Sequence = 0
 	}
 	at := len(b.data)
-	b.data = amqp10.Append(append(b.data, 0, 0, 0, 0), &m)
+	b.data = amqp10.Append(append(b.data, 0, 0, 0, 0), m)
 	binary.BigEndian.PutUint32(b.data[at:], uint32(len(b.data)-at-4))
 	r.count++
 	b.count++
-	return true
+}
+
+// body returns the prefix and the records of a run.
+func (b *batch) body(run int) []byte {
+	if run+1 < len(b.runs) {
+		return b.data[b.runs[run].start:b.runs[run+1].start]
+	}
+	return b.data[b.runs[run].start:]
 }
 
 func (b *batch) Size() int { return len(b.data) }
@@ -88,16 +102,15 @@ type sealer struct {
 	headers    map[string]any
 }
 
-func (s *sealer) seal(b *batch) error {
+func (s *sealer) seal(ctx context.Context, b *batch) error {
 	if len(b.sealed) > 0 {
 		return nil
 	}
+	if err := s.fit(ctx, b); err != nil {
+		return err
+	}
 	for i, r := range b.runs {
-		end := len(b.data)
-		if i+1 < len(b.runs) {
-			end = b.runs[i+1].start
-		}
-		m, err := s.message(r, b.data[r.start:end])
+		m, err := s.message(r, b.body(i))
 		if err != nil {
 			return err
 		}

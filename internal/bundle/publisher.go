@@ -26,7 +26,7 @@ func (p *publisher) NewBatch() transport.Batch { return new(batch) }
 
 func (p *publisher) Send(ctx context.Context, sending transport.Batch) error {
 	b := sending.(*batch)
-	if err := p.seal(b); err != nil {
+	if err := p.seal(ctx, b); err != nil {
 		return err
 	}
 	// DropThrough may have emptied the first few.

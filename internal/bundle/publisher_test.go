@@ -82,7 +82,7 @@ func TestWhatDoesNotShrinkIsNotCompressed(t *testing.T) {
 
 func TestAPartIsNeverBundled(t *testing.T) {
 	var last transport.Message
-	for last = range split.Parts(transport.Message{Body: make([]byte, transport.MaxBodyBytes+1)}) {
+	for last = range split.Parts(transport.Message{Body: make([]byte, transport.MaxBodyBytes+1)}, transport.MaxBodyBytes) {
 		continue
 	}
 	stored := store(t, transport.NoCompression, transport.Message{}, transport.Message{}, last, transport.Message{}, transport.Message{})

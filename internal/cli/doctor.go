@@ -22,8 +22,8 @@ func (a *app) doctorCommand() *cobra.Command {
 		Long: `Check each URL step by step: host name, port, TLS, stream plugin, login, virtual
 host, advertised address and permissions. Say how to mend the first failure.
 
-Permissions are tried on a temporary stream named runnel.doctor.*, which is then
-deleted. With STREAM they are tried on that instead, and nothing is written.`,
+Permissions and size limits are tried on a temporary stream named runnel.doctor.*,
+which is then deleted. With STREAM only permissions are, and nothing is written.`,
 		Example: `  runnel doctor --url rabbitmq-stream://broker.example,amqp://broker.example
   runnel doctor events`,
 		Args:              arguments("[STREAM]"),

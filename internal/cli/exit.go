@@ -30,7 +30,7 @@ const exitCodeHelp = `Exit codes:
     1  any other failure
     2  a mistake in the command line or the URL, or an unsupported setting
     3  the broker cannot be reached, or TLS failed
-    4  the login, the virtual host or a permission was refused
+    4  the login, the virtual host or a permission was refused, or there is no room for a queue
     5  the stream does not exist
     6  a conflict with what the broker holds
     7  input that cannot be published
@@ -68,6 +68,8 @@ func exitCode(err error) int {
 		return coded.code
 	case isAny(err, context.Canceled):
 		return exitInterrupted
+	case isAny(err, streams.ErrQueueLimit):
+		return exitRefused
 	case isAny(err, streams.ErrInvalidURL, streams.ErrInvalidConfig, errors.ErrUnsupported):
 		return exitUsage
 	case isAny(err, streams.ErrUnavailable, streams.ErrTLS):
@@ -78,7 +80,7 @@ func exitCode(err error) int {
 		return exitNotFound
 	case isAny(err, streams.ErrConflict, streams.ErrNameTaken, streams.ErrRecreated, streams.ErrExpired, streams.ErrFenced, streams.ErrMixedGroup):
 		return exitConflict
-	case isAny(err, streams.ErrInvalidMessage, streams.ErrBrokerLimit):
+	case isAny(err, streams.ErrInvalidMessage, streams.ErrBrokerLimit, streams.ErrUndeliverable):
 		return exitBadInput
 	}
 	return exitFailure

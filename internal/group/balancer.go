@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/internal/streamname"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
@@ -147,6 +148,9 @@ func (b *Balancer) openPublisher(ctx context.Context) (transport.Publisher, erro
 	publisher, err := t.OpenPublisher(ctx, config)
 	if !errors.Is(err, transport.ErrStreamNotFound) {
 		return publisher, err
+	}
+	if err := streamname.CheckNew(t, b.stream()); err != nil {
+		return nil, err
 	}
 	if err := t.Declare(ctx, transport.Declaration{Name: b.stream(), MaxBytes: rosterMaxBytes, SegmentBytes: rosterSegmentBytes}); err != nil {
 		return nil, err

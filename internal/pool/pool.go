@@ -15,6 +15,8 @@ import (
 type Conn interface {
 	// Err is non-nil once the connection is broken.
 	Err() error
+	// MaxLinks is how many links may share it.
+	MaxLinks() int
 	// Close returns soon, with the connection's goroutines stopped.
 	Close()
 }
@@ -29,10 +31,9 @@ type Key struct {
 
 // Pool is safe for concurrent use.
 type Pool[C Conn] struct {
-	maxLinks int
-	life     context.Context
-	end      context.CancelCauseFunc
-	busy     sync.WaitGroup // dials and closes under way
+	life context.Context
+	end  context.CancelCauseFunc
+	busy sync.WaitGroup // dials and closes under way
 
 	mu     sync.Mutex
 	groups map[Key]*group[C]
@@ -61,9 +62,9 @@ type Lease[C Conn] struct {
 	Retire func()
 }
 
-// New returns a pool that puts up to maxLinks links on a connection.
-func New[C Conn](maxLinks int) *Pool[C] {
-	p := &Pool[C]{maxLinks: maxLinks, groups: map[Key]*group[C]{}}
+// New returns an empty pool.
+func New[C Conn]() *Pool[C] {
+	p := &Pool[C]{groups: map[Key]*group[C]{}}
 	p.life, p.end = context.WithCancelCause(context.Background())
 	return p
 }
@@ -137,7 +138,7 @@ func (p *Pool[C]) find(key Key, g *group[C], suits func(C) bool) (Lease[C], bool
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, e := range g.entries {
-		if !e.retired && e.links < p.maxLinks && e.conn.Err() == nil && suits(e.conn) {
+		if !e.retired && e.links < e.conn.MaxLinks() && e.conn.Err() == nil && suits(e.conn) {
 			return p.lease(key, g, e), true
 		}
 	}

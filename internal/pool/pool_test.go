@@ -19,6 +19,8 @@ type fakeConn struct{ broken, closed atomic.Bool }
 
 func (c *fakeConn) Close() { c.closed.Store(true) }
 
+func (c *fakeConn) MaxLinks() int { return 4 }
+
 func (c *fakeConn) Err() error {
 	if c.broken.Load() {
 		return errors.New("broken")
@@ -45,7 +47,7 @@ func acquire(t *testing.T, p *Pool[*fakeConn], key Key) Lease[*fakeConn] {
 
 func TestLinksOpenedTogetherFillFewConnections(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := New[*fakeConn](4)
+		p := New[*fakeConn]()
 		defer p.Close()
 		leases := make([]Lease[*fakeConn], 10)
 		var all sync.WaitGroup
@@ -64,7 +66,7 @@ func TestLinksOpenedTogetherFillFewConnections(t *testing.T) {
 
 func TestOnlyTheTransportsOwnConnectionsOutliveTheirLinks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := New[*fakeConn](4)
+		p := New[*fakeConn]()
 		owned, again, own := acquire(t, p, Key{Owner: "a"}), acquire(t, p, Key{Owner: "a"}), acquire(t, p, Key{})
 		owned.Release()
 		owned.Release()
@@ -83,7 +85,7 @@ func TestOnlyTheTransportsOwnConnectionsOutliveTheirLinks(t *testing.T) {
 
 func TestBrokenAndRetiredConnectionsAreReplaced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := New[*fakeConn](4)
+		p := New[*fakeConn]()
 		defer p.Close()
 		first := acquire(t, p, Key{})
 		first.Conn.broken.Store(true)
@@ -98,7 +100,7 @@ func TestBrokenAndRetiredConnectionsAreReplaced(t *testing.T) {
 
 func TestCloseEndsADial(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := New[*fakeConn](4)
+		p := New[*fakeConn]()
 		time.AfterFunc(time.Millisecond, p.Close)
 		_, err := p.Acquire(t.Context(), Key{}, anyConn, slowDial)
 		assert.ErrorIs(t, err, transport.ErrClosed)

@@ -22,10 +22,16 @@ const (
 	longestPause = 2 * time.Second
 	// callLimit outlasts an election, and the restart of a node.
 	callLimit = 30 * time.Second
+	// connectionLimit outlasts the closing of our own connections, which count until then.
+	connectionLimit = 3 * time.Second
 	// Rechecks is how many more times an error that may be false must occur
 	// before it is believed.
 	Rechecks = 3
 )
+
+// ErrChannelLimit is a channel too many, for which the broker closes the connection. A
+// second try would succeed at the cost of the links that shared it, so Call makes none.
+var ErrChannelLimit = fmt.Errorf("%w", transport.ErrConnectionLimit)
 
 // Backoff paces tries: the first at once, then with growing, jittered pauses.
 type Backoff struct {
@@ -41,16 +47,29 @@ func (b *Backoff) Wait(ctx context.Context) error {
 
 // Call runs call again while it fails with ErrUnavailable, for up to 30 seconds.
 // It is a wait in the sense of package waiting.
-func Call(ctx context.Context, call func() error) error { return within(ctx, callLimit, call) }
+func Call(ctx context.Context, call func() error) error { return within(ctx, limitFor, call) }
+
+// limitFor is short for a limit on connections, which seldom passes by itself.
+func limitFor(err error) time.Duration {
+	switch {
+	case errors.Is(err, ErrChannelLimit):
+		return 0
+	case errors.Is(err, transport.ErrConnectionLimit):
+		return connectionLimit
+	}
+	return callLimit
+}
 
 // Forever is Call without the time limit.
-func Forever(ctx context.Context, call func() error) error { return within(ctx, math.MaxInt64, call) }
+func Forever(ctx context.Context, call func() error) error {
+	return within(ctx, func(error) time.Duration { return math.MaxInt64 }, call)
+}
 
-func within(ctx context.Context, limit time.Duration, call func() error) error {
+func within(ctx context.Context, limit func(error) time.Duration, call func() error) error {
 	wait := waiting.For(ctx, "the broker")
 	defer wait.End()
 	err := WhileUnreadable(call)
-	for pace, since := (Backoff{}), time.Now(); errors.Is(err, transport.ErrUnavailable) && time.Since(since) < limit; {
+	for pace, since := (Backoff{}), time.Now(); errors.Is(err, transport.ErrUnavailable) && time.Since(since) < limit(err); {
 		passing := err
 		wait.Because(passing)
 		if err = pace.Wait(ctx); err == nil {

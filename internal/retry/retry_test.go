@@ -63,3 +63,11 @@ func TestAOneOffCallGivesUpWithTheCause(t *testing.T) {
 		assert.ErrorIs(t, err, transport.ErrUnreachable)
 	})
 }
+
+func TestCallSoonGivesUpAtALimitOnConnections(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		assert.ErrorIs(t, Call(t.Context(), func() error { return transport.ErrConnectionLimit }), transport.ErrConnectionLimit)
+		assert.InDelta(t, 4, time.Since(start).Seconds(), 1)
+	})
+}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/internal/scan"
+	"github.com/runnel/runnel/internal/streamname"
 	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
@@ -279,6 +280,9 @@ func (c *Cell) open(ctx context.Context) (created bool, err error) {
 	config := transport.PublisherConfig{Stream: c.stream}
 	c.link, err = c.transport.OpenPublisher(ctx, config)
 	if !errors.Is(err, transport.ErrStreamNotFound) {
+		return false, err
+	}
+	if err := streamname.CheckNew(c.transport, c.stream); err != nil {
 		return false, err
 	}
 	err = c.transport.Declare(ctx, transport.Declaration{Name: c.stream, MaxBytes: maxBytes, SegmentBytes: segmentBytes})

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"maps"
 
+	"github.com/runnel/runnel/internal/amqp10"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -21,7 +22,6 @@ const (
 	partHeader = "x-runnel-part"
 	// Version, message id, index from 0, number of parts, body size, CRC-32C.
 	partFormat = "v1 %s %d %d %d %08x"
-	partBytes  = transport.MaxBodyBytes
 	maxParts   = 4096
 )
 
@@ -39,9 +39,31 @@ func (p partInfo) isLast() bool { return p.index == p.count-1 }
 
 func bodyChecksum(body []byte) uint32 { return crc32.Checksum(body, crc32.MakeTable(crc32.Castagnoli)) }
 
+const (
+	// fieldBytes is ample for a part's header, and for the fields that a message may
+	// have beside its Body and Headers.
+	fieldBytes = 4096
+	// FullSize is the size of the largest part, with all its fields.
+	FullSize = transport.MaxBodyBytes + transport.MaxHeaderBytes + fieldBytes
+)
+
+// PartBytes returns how much of m's body one stored message holds, on a broker that
+// takes up to limit bytes with all fields. What does not fit even so is left to the
+// broker to refuse.
+func PartBytes(m *transport.Message, limit int) int {
+	if len(m.Body)+transport.MaxHeaderBytes+fieldBytes <= limit {
+		return transport.MaxBodyBytes
+	}
+	const partHeaderBytes = 128
+	fields := *m
+	fields.Body = nil
+	room := limit - len(amqp10.Append(nil, &fields)) - partHeaderBytes
+	return min(max(room, limit/4, len(m.Body)/maxParts+1), transport.MaxBodyBytes)
+}
+
 // Parts yields the parts of m, and whether each is the last. Only that one has
 // the Sequence, which therefore counts as stored only when all parts are.
-func Parts(m transport.Message) iter.Seq2[transport.Message, bool] {
+func Parts(m transport.Message, partBytes int) iter.Seq2[transport.Message, bool] {
 	return func(yield func(transport.Message, bool) bool) {
 		body := m.Body
 		info := partInfo{id: rand.Text(), count: (len(body)-1)/partBytes + 1, size: len(body), checksum: bodyChecksum(body)}

@@ -41,9 +41,11 @@ func (a *assembling) feed(parts ...transport.Message) {
 	}
 }
 
+const partBytes = transport.MaxBodyBytes
+
 func threeParts(key string) (body []byte, parts []transport.Message) {
 	body = bytes.Repeat([]byte(key+"123456"), 3*partBytes/7)
-	for part := range Parts(transport.Message{Body: body, Key: key, Sequence: 9}) {
+	for part := range Parts(transport.Message{Body: body, Key: key, Sequence: 9}, partBytes) {
 		parts = append(parts, part)
 	}
 	return body, parts

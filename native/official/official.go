@@ -75,6 +75,9 @@ func Dial(ctx context.Context, url string, options transport.Options) (*Transpor
 // Name returns "official".
 func (t *Transport) Name() string { return "official" }
 
+// VirtualHost returns that of the URL.
+func (t *Transport) VirtualHost() string { return t.seeds[0].VirtualHost }
+
 // Close closes every connection. It abandons those that the vendor's client
 // cannot close within two seconds.
 func (t *Transport) Close() error {

@@ -59,7 +59,8 @@ func next(t *testing.T, s transport.Subscription) []transport.Message {
 func TestDeclareComparesText(t *testing.T) {
 	broker := declare(t, transport.Declaration{MaxAge: "7D"})
 	for d, want := range map[transport.Declaration]error{
-		{Name: stream, MaxAge: "7D", FilterBytes: 32}: nil,
+		{Name: stream, MaxAge: "7D", FilterBytes: 32}: transport.ErrConflict,
+		{Name: stream, MaxAge: "7D"}:                  nil,
 		{Name: stream, MaxAge: "604800s"}:             transport.ErrConflict,
 		{Name: stream}:                                transport.ErrConflict,
 		{Name: stream, MaxAge: "7D", Partitions: 2}:   transport.ErrConflict,

@@ -81,9 +81,9 @@ func (t *Transport) checkDeclarable(name string, d transport.Declaration) error 
 		return nil
 	}
 	wanted := d.Arguments()
-	// The broker compares all but the size of the filter.
 	for _, argument := range []string{
 		"max-age", "max-length-bytes", "stream-max-segment-size-bytes", "queue-leader-locator", "initial-cluster-size",
+		"stream-filter-size-bytes", // from RabbitMQ 4.2.7 and 4.3.1
 	} {
 		if have, want := existing.arguments[argument], wanted[argument]; have != want {
 			return fmt.Errorf("%w: %q has %s %s, not %s", transport.ErrConflict, name, argument, spell(have), spell(want))

@@ -51,6 +51,9 @@ func New() *Transport {
 // Name returns "memory".
 func (*Transport) Name() string { return "memory" }
 
+// VirtualHost returns "/", so that names have the limit of a broker's default one.
+func (*Transport) VirtualHost() string { return "/" }
+
 // End implements [transport.Transport]. Its answer is always exact.
 func (t *Transport) End(ctx context.Context, stream string) (transport.End, error) {
 	t.broker.mu.Lock()

@@ -113,6 +113,12 @@ func (declareTests) WarnsOfGrowth(f *fixture) {
 	f.Contains(strings.Join(f.log.list(), ""), "no retention limit")
 	f.declare(streams.StreamConfig{MaxBytes: 1 << 20})
 	f.Contains(strings.Join(f.log.list(), ""), "larger than its size limit")
+
+	f.declare(streams.StreamConfig{MaxAge: 24 * time.Hour})
+	f.declare(streams.StreamConfig{MaxAge: 10 * time.Second, SegmentBytes: 1 << 20})
+	f.NotContains(strings.Join(f.log.list(), ""), "nothing expires")
+	f.declare(streams.StreamConfig{MaxAge: 10 * time.Second})
+	f.Contains(strings.Join(f.log.list(), ""), "nothing expires until a whole segment is written")
 }
 
 func (declareTests) OddName(f *fixture) {

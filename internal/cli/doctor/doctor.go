@@ -131,7 +131,7 @@ func (e *diagnosis) connect(ctx context.Context) (*streams.Client, error) {
 		step, protocol = "protocol", "AMQP 0-9-1"
 	}
 	refusedLogin := errors.Is(err, streams.ErrAuthentication) || errors.Is(err, endpoint.ErrLongLogin)
-	refusedHost := errors.Is(err, streams.ErrVirtualHost)
+	refusedHost := errors.Is(err, streams.ErrVirtualHost) || errors.Is(err, streams.ErrConnectionLimit)
 	if err != nil && !refusedLogin && !refusedHost {
 		return nil, e.fail(step, err, e.protocolRemedy(err))
 	}
@@ -146,7 +146,7 @@ func (e *diagnosis) connect(ctx context.Context) (*streams.Client, error) {
 		e.pass("login", fmt.Sprintf("as %q", e.user))
 	}
 	if refusedHost {
-		return nil, e.fail("vhost", err, e.vhostRemedy())
+		return nil, e.fail("vhost", err, e.vhostRemedy(err))
 	}
 	e.pass("vhost", fmt.Sprintf("%q is open", e.endpoint.VirtualHost))
 	return client, nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/runnel/runnel/internal/cli/scratch"
@@ -24,11 +25,21 @@ func (e *diagnosis) checkPermissions(ctx context.Context, client *streams.Client
 	if e.Stream != "" {
 		return e.checkStream(ctx, client)
 	}
-	err := scratch.With(ctx, client, "doctor", func(stream string) error { return roundTrip(ctx, client, stream) })
+	var refusals []string
+	err := scratch.With(ctx, client, "doctor", func(stream string) error {
+		err := roundTrip(ctx, client, stream)
+		if err == nil {
+			refusals = sizeWarnings(ctx, client, stream)
+		}
+		return err
+	})
 	if err != nil {
 		return e.fail(permissionsStep, err, e.trialRemedy(err))
 	}
 	e.pass(permissionsStep, "declared, published to, read and deleted a temporary stream")
+	if len(refusals) > 0 {
+		e.note("sizes", Warning, strings.Join(refusals, "; "), sizesRemedy)
+	}
 	return nil
 }
 

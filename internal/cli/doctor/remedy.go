@@ -20,6 +20,9 @@ const (
 	ifDrained    = "a node that is drained for maintenance refuses connections until \"rabbitmq-upgrade revive\" or a restart"
 	usualPorts   = "the usual ports are 5552 for rabbitmq-stream://, 5551 for rabbitmq-stream+tls://, 5672 for amqp:// and 5671 for amqps://"
 
+	connectionRemedy = "raise max-connections or max-channels, which \"rabbitmqctl list_vhost_limits\" and \"rabbitmqctl list_user_limits\" show, " +
+		"or connection_max, channel_max or channel_max_per_node in rabbitmq.conf; a client takes up to two connections, and one more for each producer and reader"
+
 	advertisedRemedy = "Runnel keeps to the URL's address, but other clients may fail, and in a cluster so may reading from other nodes; " +
 		"set stream.advertised_host and stream.advertised_port in rabbitmq.conf, or list every node in the URL"
 )
@@ -80,13 +83,25 @@ func (e *diagnosis) loginRemedy(err error) string {
 	return "check the password, and percent-encode its special characters; to set a new one, run: rabbitmqctl change_password " + shellWord(e.user)
 }
 
-func (e *diagnosis) vhostRemedy() string {
+func (e *diagnosis) vhostRemedy(err error) string {
+	if errors.Is(err, streams.ErrConnectionLimit) {
+		return connectionRemedy
+	}
 	return "check the URL's path against \"rabbitmqctl list_vhosts\", and look for a connection limit in the broker's log; " +
 		"to let the user in, run: " + e.grant()
 }
 
 func (e *diagnosis) trialRemedy(err error) string {
 	switch {
+	case errors.Is(err, streams.ErrQueueLimit):
+		return "delete queues that are not needed, or raise max-queues, which \"rabbitmqctl list_vhost_limits\" shows; " +
+			"each partition counts, and so do the checkpoints, records and locks that Runnel keeps under runnel.*"
+	case errors.Is(err, streams.ErrConnectionLimit):
+		return connectionRemedy
+	case errors.Is(err, streams.ErrVirtualHost): // it was open a moment ago
+		return "look in the broker's log for a connection limit; if so, " + connectionRemedy
+	case errors.Is(err, streams.ErrInvalidConfig):
+		return "use a shorter name for the stream or the virtual host, of plain characters"
 	case errors.Is(err, streams.ErrAccessDenied) && e.Stream == "":
 		return "if the user is meant for some streams only, check one with \"runnel doctor STREAM\"; to allow all, run: " + e.grant()
 	case errors.Is(err, streams.ErrAccessDenied):
