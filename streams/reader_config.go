@@ -71,7 +71,8 @@ type ReaderConfig struct {
 	// protocol, and in messages over AMQP. By default BufferBytes decides.
 	Prefetch int
 	// BufferBytes is about the most that is read ahead, 24 MiB by default. The
-	// partitions share it, and each gets at least 256 KiB and one chunk.
+	// partitions share it, and each gets at least 256 KiB and one chunk. Each also
+	// holds the bundle or compressed entry that it is unpacking.
 	BufferBytes int
 
 	// AssemblyBytes caps the memory for incomplete split messages, 1 GiB by

@@ -58,7 +58,9 @@ type History struct {
 	current   record
 	proposed  *record // becomes current when its sequence is confirmed
 	recreated bool    // the stream was created again under this producer
-	shared    bool    // the record is another producer's
+	// hidden is the mark of an earlier run that wrote compressed entries, or 0.
+	hidden uint64
+	shared bool // the record is another producer's
 }
 
 // New returns the history of a name. A durable one outlives the process.
@@ -134,6 +136,9 @@ func (h *History) find(ctx context.Context, value json.RawMessage, search func(c
 	}
 	if err != nil {
 		return record{}, err
+	}
+	if last.Compressed {
+		h.hidden = last.Next
 	}
 	var end transport.End
 	// A name that has stored nothing may be on an empty stream, whose end is slow to
@@ -294,6 +299,8 @@ func (h *History) Finish(ctx context.Context, sequence uint64) error {
 	last := h.current
 	last.Closed = true
 	if sequence <= last.Sequence {
+		// AMQP would wait in vain for the marked message, which this run has not moved past.
+		last.Compressed = last.Compressed || last.Next == h.hidden && h.hidden > 0
 		return h.write(ctx, last)
 	}
 	end, err := h.transport.End(ctx, h.stream)
