@@ -41,6 +41,7 @@ func (c *Cursor) Watch(ctx context.Context) {
 		case <-c.check:
 			waitsAt = c.waitsAt.Load()
 		case <-ctx.Done():
+			return
 		}
 		if !stillWaits() {
 			pause = firstCheck

@@ -131,7 +131,7 @@ func TestAnIdleReaderDoesNotFetchTheLastChunkAgain(t *testing.T) {
 		p := reading(t, backend)
 		require.NoError(t, p.Await(t.Context(), false))
 		p.Advance(1)
-		idle, stop := context.WithTimeout(t.Context(), time.Hour)
+		idle, stop := context.WithTimeout(t.Context(), time.Hour+time.Second) // between two checks
 		defer stop()
 		require.ErrorIs(t, p.Consume(idle, func() error { return p.Await(idle, false) }), context.DeadlineExceeded)
 		assert.Zero(t, backend.Ends.Load())

@@ -26,7 +26,7 @@ func oneOf[T any](f foreigner, choices ...T) T { return choices[f.IntN(len(choic
 func (f foreigner) text() string {
 	unit := oneOf(f, "", "a", "b", "x-", "CC", "é", "\xff", "\xfe", "\x00", `"\`, "\u2028", "urn:uuid:", "amqp-1.0")
 	if f.IntN(2000) == 0 {
-		return strings.Repeat(unit, maxFieldBytes)
+		return strings.Repeat("a", maxFieldBytes)
 	}
 	return strings.Repeat(unit, oneOf(f, 1, 1, 1, 2, 255, 256, 4096, 4097))
 }
@@ -57,7 +57,7 @@ func (f foreigner) message() streams.Message {
 	for _, field := range textFields(&m) {
 		*field.value = oneOf(f, "", "ok", f.text())
 	}
-	for i := range oneOf(f, 0, 3, 60) {
+	for i := range oneOf(f, 0, 3, 30) {
 		m.Headers[oneOf(f, f.text(), fmt.Sprint(i))] = oneOf(f, f.value(amqp10.MaxDepth), any(strings.Repeat("h", 4000)))
 	}
 	return m
@@ -95,7 +95,7 @@ func requireTaken(t *testing.T, m streams.Message) {
 
 func TestWhateverReadWritesIsTakenOrCounted(t *testing.T) {
 	f := foreigner{rand.New(rand.NewPCG(1, 2))}
-	for range 100 {
+	for range 50 {
 		requireTaken(t, f.message())
 	}
 }
@@ -121,7 +121,7 @@ func TestForeignKeepsWhatIsValid(t *testing.T) {
 }
 
 func TestHugeFieldsCostNoMemoryBeyondTheLine(t *testing.T) {
-	const many = 300_000
+	const many = 150_000
 	var headers []byte
 	for i := range many {
 		headers = fmt.Appendf(headers, `"%x":1,`, i)

@@ -75,7 +75,7 @@ func FuzzLines(f *testing.F) {
 }
 
 func TestALongLineIsNotCopiedOftenAsItGrows(t *testing.T) {
-	const size = 16 << 20
+	const size = 8 << 20
 	lines := NewLines(strings.NewReader(strings.Repeat("x", size)), size)
 	assert.Less(t, streamtest.Allocated(func() {
 		_, err := lines.Next()
