@@ -11,16 +11,21 @@ import (
 
 	"github.com/runnel/runnel/internal/cli/console"
 	"github.com/runnel/runnel/internal/cli/doctor"
+	"github.com/runnel/runnel/internal/cli/management"
 	"github.com/runnel/runnel/internal/endpoint"
 )
 
 func (a *app) doctorCommand() *cobra.Command {
-	var format string
+	var (
+		format string
+		api    func() (*management.Client, error)
+	)
 	cmd := &cobra.Command{
 		Use:   "doctor [STREAM]",
 		Short: "Find out why a connection fails, and how to mend it",
 		Long: `Check each URL step by step: host name, port, TLS, stream plugin, login, virtual
 host, advertised address and permissions. Say how to mend the first failure.
+With --management-url, also warn of policies that harm the runnel.* streams.
 
 Permissions and size limits are tried on a temporary stream named runnel.doctor.*,
 which is then deleted. With STREAM only permissions are, and nothing is written.`,
@@ -28,8 +33,11 @@ which is then deleted. With STREAM only permissions are, and nothing is written.
   runnel doctor events`,
 		Args:              arguments("[STREAM]"),
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			examiner := doctor.Examiner{Dial: a.dial}
+			if examiner.Management, err = api(); err != nil {
+				return err
+			}
 			if len(args) == 1 {
 				examiner.Stream = args[0]
 			}
@@ -37,6 +45,7 @@ which is then deleted. With STREAM only permissions are, and nothing is written.
 		},
 	}
 	reportFlag(cmd, &format)
+	api = management.Flag(cmd)
 	return cmd
 }
 

@@ -1,5 +1,6 @@
 // Package doctor finds the first thing that keeps a URL from working. It contacts
-// only the URL's address and the one that the broker advertises.
+// only the URL's address, the one that the broker advertises, and a management API
+// that it is given.
 package doctor
 
 import (
@@ -8,6 +9,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/runnel/runnel/internal/cli/management"
 	"github.com/runnel/runnel/internal/endpoint"
 	"github.com/runnel/runnel/streams"
 	"github.com/runnel/runnel/transport"
@@ -45,6 +47,8 @@ type Examiner struct {
 	Dial func(ctx context.Context, url string) (*streams.Client, error)
 	// Stream, if set, is where permissions are tried, without writing.
 	Stream string
+	// Management, if set, is asked for the policies.
+	Management *management.Client
 }
 
 // Examine returns a report, and the cause of its failed step if it has one.
@@ -102,6 +106,7 @@ func (e *diagnosis) run(ctx context.Context) (err error) {
 	}
 	defer client.Close()
 	e.checkAdvertised(ctx, client)
+	e.checkPolicies(ctx)
 	return e.checkPermissions(ctx, client)
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/runnel/runnel/internal/cli/management"
 	"github.com/runnel/runnel/streams"
 )
 
@@ -17,7 +18,8 @@ type collector struct {
 	streams    []string
 	readers    []streams.ReaderRef
 	timeout    time.Duration
-	management *management // nil without its URL
+	management *management.Client // nil without its URL
+	vhost      string
 
 	life   context.Context
 	broker *connection
@@ -101,7 +103,7 @@ func (c *collector) putManagement(ctx context.Context, out sink, stream string, 
 	queues := make([]queue, len(partitions))
 	for i, p := range partitions {
 		var err error
-		if queues[i], err = c.management.queue(ctx, p.Stream); err != nil {
+		if queues[i], err = c.queue(ctx, p.Stream); err != nil {
 			return err
 		}
 	}

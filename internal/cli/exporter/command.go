@@ -3,14 +3,12 @@
 package exporter
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -20,20 +18,19 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 
+	"github.com/runnel/runnel/internal/cli/management"
 	"github.com/runnel/runnel/streams"
 )
-
-const envManagementURL = "RUNNEL_MANAGEMENT_URL"
 
 // maxScrapes keeps eager scrapers from loading the broker.
 const maxScrapes = 4
 
 type options struct {
-	listen        string
-	readers       []string
-	managementURL string
-	vhost         string
-	timeout       time.Duration
+	listen     string
+	readers    []string
+	management func() (*management.Client, error)
+	vhost      string
+	timeout    time.Duration
 }
 
 // Command returns "runnel exporter". It runs until its context ends, and closes
@@ -50,7 +47,7 @@ It writes nothing to the broker. What a scrape cannot get is left out, and shows
 as runnel_scrape_success 0.`,
 		Example: `  runnel exporter orders payments
   runnel exporter --reader orders=billing --reader orders=search
-  ` + envManagementURL + `=http://guest:guest@localhost:15672 runnel exporter orders`,
+  ` + management.URLVariable + `=http://guest:guest@localhost:15672 runnel exporter orders`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			c, err := o.collector(args)
 			if err != nil {
@@ -66,7 +63,7 @@ as runnel_scrape_success 0.`,
 	flags := cmd.Flags()
 	flags.StringVar(&o.listen, "listen", "127.0.0.1:9552", "serve on this `ADDRESS`, which has no login")
 	flags.StringArrayVar(&o.readers, "reader", nil, "watch a named reader and its stream, as `STREAM=NAME`; may be repeated")
-	flags.StringVar(&o.managementURL, "management-url", "", "`URL` of the management API, with its login (default $"+envManagementURL+")")
+	o.management = management.Flag(cmd)
 	flags.StringVar(&o.vhost, "management-vhost", "/", "the streams' `VHOST`, for the management API")
 	flags.DurationVar(&o.timeout, "scrape-timeout", 8*time.Second, "limit for one scrape; keep it below that of Prometheus")
 	return cmd
@@ -89,7 +86,7 @@ func (o options) collector(names []string) (*collector, error) {
 	if o.timeout <= 0 {
 		return nil, invalid("--scrape-timeout must be positive")
 	}
-	c := &collector{timeout: o.timeout, streams: slices.Clone(names)}
+	c := &collector{timeout: o.timeout, vhost: o.vhost, streams: slices.Clone(names)}
 	for _, reader := range o.readers {
 		i := strings.LastIndexByte(reader, '=')
 		if i < 0 || !validName(reader[i+1:]) {
@@ -111,9 +108,7 @@ func (o options) collector(names []string) (*collector, error) {
 		}
 	}
 	var err error
-	if raw := cmp.Or(o.managementURL, os.Getenv(envManagementURL)); raw != "" {
-		c.management, err = newManagement(raw, o.vhost)
-	}
+	c.management, err = o.management()
 	return c, err
 }
 

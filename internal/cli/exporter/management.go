@@ -2,47 +2,16 @@ package exporter
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"net/url"
-	"strings"
 
+	"github.com/runnel/runnel/internal/cli/management"
 	"github.com/runnel/runnel/internal/retention"
 )
 
-const (
-	// defaultSegmentBytes is the broker's, which the API does not report.
-	defaultSegmentBytes = 500_000_000
-	maxAnswerBytes      = 1 << 20
-)
-
-// management reads RabbitMQ's HTTP API. The login is kept apart from the URL,
-// which errors quote.
-type management struct {
-	root   string
-	login  *url.Userinfo
-	vhost  string
-	client http.Client
-}
-
-func newManagement(raw, vhost string) (*management, error) {
-	// In a malformed URL any part may be the password, so none is quoted.
-	u, err := url.Parse(raw)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" ||
-		strings.ContainsAny(raw, "?#") || strings.Contains(u.Path, "@") {
-		return nil, invalid("the management URL must be http(s)://user:password@host:port, with special characters percent-encoded")
-	}
-	m := &management{login: u.User, vhost: vhost}
-	if m.login == nil {
-		m.login = url.UserPassword("guest", "guest")
-	}
-	u.User = nil
-	m.root = strings.TrimSuffix(strings.TrimRight(u.String(), "/"), "/api")
-	m.client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return m, nil
-}
+// defaultSegmentBytes is the broker's, which the API does not report.
+const defaultSegmentBytes = 500_000_000
 
 // queue is what the API says of one stream. The counts are missing until the
 // broker's first round of statistics, and if it collects none.
@@ -55,36 +24,17 @@ type queue struct {
 	Policy    any `json:"effective_policy_definition"`
 }
 
-func (m *management) queue(ctx context.Context, name string) (q queue, err error) {
-	address := m.root + "/api/queues/" + url.PathEscape(m.vhost) + "/" + url.PathEscape(name) +
-		"?columns=type,segments,consumers,arguments,effective_policy_definition"
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
-	if err != nil {
-		return q, err
+func (c *collector) queue(ctx context.Context, name string) (q queue, err error) {
+	err = c.management.Get(ctx, management.Request{Kind: "queues", VirtualHost: c.vhost, Name: name, Tag: "monitoring", Query: url.Values{
+		"columns": {"type,segments,consumers,arguments,effective_policy_definition"},
+	}}, &q)
+	switch {
+	case errors.Is(err, management.ErrNotFound):
+		err = fmt.Errorf("%s has no stream %q in the vhost %q; check --management-vhost", c.management, name, c.vhost)
+	case err == nil && q.Type != "stream":
+		err = fmt.Errorf("%s does not describe %q in the vhost %q as a stream", c.management, name, c.vhost)
 	}
-	password, _ := m.login.Password()
-	request.SetBasicAuth(m.login.Username(), password)
-	response, err := m.client.Do(request)
-	if err != nil {
-		return q, err
-	}
-	defer response.Body.Close()
-	switch status := response.StatusCode; status {
-	case http.StatusOK:
-	case http.StatusUnauthorized, http.StatusForbidden:
-		return q, fmt.Errorf("%s refused the login; its user needs the tag monitoring and access to the vhost %q", m.root, m.vhost)
-	case http.StatusNotFound:
-		return q, fmt.Errorf("%s has no stream %q in the vhost %q; check --management-vhost", m.root, name, m.vhost)
-	default:
-		return q, fmt.Errorf("%s answered %d %s", m.root, status, http.StatusText(status))
-	}
-	if err := json.NewDecoder(io.LimitReader(response.Body, maxAnswerBytes)).Decode(&q); err != nil {
-		return q, fmt.Errorf("read the answer of %s: %w", m.root, err)
-	}
-	if q.Type != "stream" {
-		return q, fmt.Errorf("%s does not describe %q in the vhost %q as a stream", m.root, name, m.vhost)
-	}
-	return q, nil
+	return q, err
 }
 
 // report calls put for each value that the broker has.
