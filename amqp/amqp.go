@@ -12,6 +12,7 @@ import (
 
 	"github.com/runnel/runnel/internal/endpoint"
 	"github.com/runnel/runnel/internal/pool"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -20,14 +21,18 @@ import (
 type Transport struct {
 	seeds    []endpoint.Endpoint
 	lastSeed atomic.Int64 // the one that answered last
-	conns    *pool.Pool[*conn]
-	version  string // of the broker that was dialled
+	version  string       // of the broker that was dialled
+	blocked  atomic.Int64 // connections that an alarm blocks
+	// reporting never ends. The locks derive from it, so that they report an alarm once.
+	reporting context.Context
+	conns     *pool.Pool[*conn]
 }
 
 var (
 	_ transport.Transport        = (*Transport)(nil)
 	_ transport.Binder           = (*Transport)(nil)
 	_ transport.PartitionChecker = (*Transport)(nil)
+	_ transport.AlarmChecker     = (*Transport)(nil)
 	_ transport.Elector          = (*Transport)(nil)
 )
 
@@ -40,8 +45,9 @@ func Dial(ctx context.Context, url string, options transport.Options) (*Transpor
 		return nil, err
 	}
 	t := &Transport{seeds: seeds, conns: pool.New[*conn]()}
+	t.reporting = waiting.WithLog(context.Background(), seeds[0].Options.Logger)
 	first, err := t.conns.Acquire(ctx, pool.Key{}, anyNode, func(ctx context.Context) (*conn, error) {
-		return connect(ctx, seeds[0])
+		return t.connect(ctx, seeds[0])
 	})
 	if err != nil {
 		t.conns.Close()
@@ -72,7 +78,7 @@ func (t *Transport) dialFrom(ctx context.Context, skip int) (c *conn, err error)
 	start := int(t.lastSeed.Load()) + skip
 	for i := range t.seeds {
 		seed := (start + i) % len(t.seeds)
-		c, err = connect(ctx, t.seeds[seed])
+		c, err = t.connect(ctx, t.seeds[seed])
 		if err == nil && skip == 0 {
 			t.lastSeed.Store(int64(seed))
 		}

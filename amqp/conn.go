@@ -30,7 +30,7 @@ type conn struct {
 }
 
 // connect dials and logs in, within the endpoint's time limit.
-func connect(ctx context.Context, e endpoint.Endpoint) (*conn, error) {
+func (t *Transport) connect(ctx context.Context, e endpoint.Endpoint) (*conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, e.Options.DialTimeout)
 	defer cancel()
 	login, err := e.Credentials(ctx)
@@ -67,26 +67,23 @@ func connect(ctx context.Context, e endpoint.Endpoint) (*conn, error) {
 	c.life, c.end = context.WithCancelCause(context.Background())
 	closed := c.amqp.NotifyClose(make(chan *amqp091.Error, 1))
 	blocked := c.amqp.NotifyBlocked(make(chan amqp091.Blocking, 1))
-	c.workers.Go(func() { c.watch(closed, blocked) })
 	c.workers.Go(func() {
-		e.Renew(c.life, login, func(_ context.Context, fresh transport.Credentials) error {
-			return c.amqp.UpdateSecret(fresh.Password, "the token is about to expire")
-		})
+		t.followAlarms(c, blocked)
+		c.fail(c.closeError(<-closed))
 	})
+	c.workers.Go(func() { e.Renew(c.life, login, c.renew) })
 	return c, nil
 }
 
-// watch logs alarms until the connection ends, and then records why it did.
-func (c *conn) watch(closed <-chan *amqp091.Error, blocked <-chan amqp091.Blocking) {
-	log := c.endpoint.Options.Logger.With("address", c.endpoint.Address())
-	for alarm := range blocked {
-		if alarm.Active {
-			log.Warn("runnel: the broker blocks publishing", "reason", alarm.Reason)
-		} else {
-			log.Info("runnel: the broker takes messages again")
+// renew passes a new login. A connection that an alarm blocks past the end of ctx, when
+// the old login expires, is given up: the broker would refuse the messages waiting in it.
+func (c *conn) renew(ctx context.Context, fresh transport.Credentials) error {
+	defer context.AfterFunc(ctx, func() {
+		if c.Err() == nil {
+			c.fail(c.endpoint.LostError(errors.New("the login expired before the broker took the new one")))
 		}
-	}
-	c.fail(c.closeError(<-closed))
+	})()
+	return c.amqp.UpdateSecret(fresh.Password, "the token is about to expire")
 }
 
 func (c *conn) fail(cause error) {

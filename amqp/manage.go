@@ -57,8 +57,12 @@ func (t *Transport) findQueue(ctx context.Context, queue string) error {
 
 // count returns roughly how many messages a queue of any type holds.
 func (ch *channel) count(queue string) (int, error) {
-	state, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+	state, err := ch.inspect(queue)
 	return state.Messages, err
+}
+
+func (ch *channel) inspect(queue string) (amqp091.Queue, error) {
+	return ch.QueueDeclarePassive(queue, true, false, false, false, nil)
 }
 
 // checkStream asks to consume at an offset, which every other type of queue

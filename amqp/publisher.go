@@ -29,11 +29,13 @@ type publisher struct {
 	stream  string
 	lease   lease
 	channel *channel
+	lock    *lock // nil without a name
 
 	life      context.Context // its cause is what broke the link
 	end       context.CancelCauseFunc
 	awaited   chan []*amqp091.DeferredConfirmation // one for each unconfirmed batch
 	confirmed atomic.Int64
+	inFlight  atomic.Int64 // batches that are sent, or being sent, and not confirmed
 	changed   wake.Signal
 }
 
@@ -52,14 +54,18 @@ func (t *Transport) OpenPublisher(ctx context.Context, config transport.Publishe
 		return nil, err
 	}
 	var (
-		token   <-chan amqp091.Delivery
+		name    *lock
 		returns <-chan amqp091.Return
 	)
 	ch, err := l.Conn.open(ctx, func(ch *channel) (err error) {
 		if config.Name != "" {
 			defer waiting.ForName(ctx, config.Name).End()
-			if token, err = t.lock(ctx, ch, sidename.For("producer-lock", config.Stream, config.Name)); err != nil {
+			// Not verified, since its acknowledgements can be stuck behind messages.
+			if name, err = t.queueForLock(ch, sidename.For("producer-lock", config.Stream, config.Name), false); err != nil {
 				return err
+			}
+			if err := name.await(ctx); err != nil {
+				return classified{err}
 			}
 		}
 		returns = ch.NotifyReturn(make(chan amqp091.Return, 1))
@@ -76,12 +82,13 @@ func (t *Transport) OpenPublisher(ctx context.Context, config transport.Publishe
 		stream:  config.Stream,
 		lease:   l,
 		channel: ch,
+		lock:    name,
 		awaited: make(chan []*amqp091.DeferredConfirmation, batchesInFlight),
 		changed: wake.NewSignal(),
 	}
 	p.life, p.end = context.WithCancelCause(context.Background())
 	err = l.Conn.background(func() {
-		err := p.collect(returns, token)
+		err := p.collect(returns)
 		if config.Name != "" && errors.Is(err, errReturned) {
 			// Later messages may be in a new stream of that name, and then the last
 			// stored sequence would make this one look stored too.
@@ -101,8 +108,14 @@ func (t *Transport) OpenPublisher(ctx context.Context, config transport.Publishe
 
 // collect counts confirmed batches until the link breaks. The broker confirms a
 // message that it could not route, but returns it first.
-func (p *publisher) collect(returns <-chan amqp091.Return, token <-chan amqp091.Delivery) error {
-	var batch []*amqp091.DeferredConfirmation
+func (p *publisher) collect(returns <-chan amqp091.Return) error {
+	var (
+		batch    []*amqp091.DeferredConfirmation
+		lockLost <-chan struct{}
+	)
+	if p.lock != nil {
+		lockLost = p.lock.life.Done()
+	}
 	for {
 		awaited, next := p.awaited, (<-chan struct{})(nil)
 		if len(batch) > 0 {
@@ -121,13 +134,14 @@ func (p *publisher) collect(returns <-chan amqp091.Return, token <-chan amqp091.
 				return errReturned
 			}
 			if len(batch) == 0 {
+				p.inFlight.Add(-1)
 				p.confirmed.Add(1)
 				p.changed.Notify()
 			}
 		case <-returns:
 			return p.channel.unlessClosed(errReturned)
-		case <-token:
-			return p.channel.ended()
+		case <-lockLost:
+			return context.Cause(p.lock.life)
 		}
 	}
 }
@@ -146,7 +160,7 @@ func (ch *channel) unlessClosed(err error) error {
 func (p *publisher) Ping(ctx context.Context) error {
 	answer := make(chan error, 1)
 	err := p.lease.Conn.background(func() {
-		answer <- p.channel.translate(p.channel.write(func() error { return p.channel.Qos(1, 0, false) }))
+		answer <- p.channel.translate(p.channel.write(func() error { return p.channel.Qos(lockPrefetch, 0, false) }))
 	})
 	if err != nil {
 		return err
@@ -162,6 +176,7 @@ func (p *publisher) Ping(ctx context.Context) error {
 func (p *publisher) NewBatch() transport.Batch { return &batch{room: p.lease.Conn.propertyRoom()} }
 
 func (p *publisher) Send(ctx context.Context, sending transport.Batch) error {
+	p.inFlight.Add(1) // before the check, so that Close sees it or is seen
 	if err := cmp.Or(ctx.Err(), context.Cause(p.life)); err != nil {
 		return err
 	}
@@ -217,6 +232,9 @@ func (p *publisher) Confirmed(ctx context.Context) (int, error) {
 
 func (p *publisher) Close() error {
 	p.end(transport.ErrClosed)
+	if p.lock != nil && p.inFlight.Load() == 0 { // or else only closing the channel may free it
+		p.lock.giveUp()
+	}
 	p.channel.release()
 	p.lease.Release()
 	return nil

@@ -267,8 +267,9 @@ func TestNewReaderNamesTheMissingPermissionAndTheOtherStores(t *testing.T) {
 		stream := declareOn(t, private.get(t), uniqueName(), weekly())
 		_, err := connectWith(t, p, stream, readStream).NewReader(bounded(t), stream, unhandled())
 		require.ErrorIs(t, err, streams.ErrAccessDenied)
-		for _, hint := range []string{"runnel.checkpoint." + stream, "configure", "ReaderConfig.Store", "offsets.NewServer", "file", "Redis", "SQL"} {
+		for _, hint := range []string{"runnel.checkpoint." + stream, "configure", "ReaderConfig.Store", "file", "Redis", "SQL"} {
 			assert.ErrorContains(t, err, hint)
 		}
+		assert.Equal(t, p == native, strings.Contains(err.Error(), "offsets.NewServer"), "only the stream protocol has it: %v", err)
 	})
 }

@@ -81,6 +81,10 @@ func (c *conn) attach(in *slots, l link) (uint8, error) {
 // it any more.
 func (c *conn) detach(from *slots, key wire.Key, id uint8) {
 	_, _ = c.call(c.life, wire.NewRequest(key).Uint8(id)) // if it fails, the link is gone too
+	c.free(from, id)
+}
+
+func (c *conn) free(from *slots, id uint8) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	from.links[id] = nil

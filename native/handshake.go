@@ -58,11 +58,7 @@ func connect(ctx context.Context, e endpoint.Endpoint) (*conn, error) {
 	c.life, c.end = context.WithCancelCause(context.Background())
 	c.workers.Go(c.receive)
 	c.workers.Go(c.sendHeartbeats)
-	c.workers.Go(func() {
-		e.Renew(c.life, login, func(ctx context.Context, fresh transport.Credentials) error {
-			return c.ask(ctx, c.authentication(fresh), nil)
-		})
-	})
+	c.workers.Go(func() { e.Renew(c.life, login, c.renew) })
 	return c, nil
 }
 

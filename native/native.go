@@ -34,6 +34,7 @@ var (
 	_ transport.SequenceTracker = (*Transport)(nil)
 	_ transport.Binder          = (*Transport)(nil)
 	_ transport.Router          = (*Transport)(nil)
+	_ transport.AlarmChecker    = (*Transport)(nil)
 	_ transport.Elector         = (*Transport)(nil)
 	_ transport.Spreader        = (*Transport)(nil)
 )

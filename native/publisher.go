@@ -84,7 +84,11 @@ func (p *publisher) declared(ctx context.Context, name string) (uint8, error) {
 		return id, err
 	}
 	err = c.ask(ctx, wire.NewRequest(wire.DeclarePublisher).Uint8(id).Text(name).Text(p.config.Stream), nil)
-	if refused(err, wire.PreconditionFailed) {
+	switch {
+	case !refused(err, wire.PreconditionFailed):
+	case name == "":
+		err = errDiskAlarm
+	default: // or an earlier one of the name is still closing
 		err = fmt.Errorf("%w: the broker takes no new publisher, as during a disk alarm", transport.ErrUnavailable)
 	}
 	return id, needs("write", p.config.Stream, err)

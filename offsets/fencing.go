@@ -38,6 +38,7 @@ func (s fencingStream) Swap(ctx context.Context, move Move) error {
 		case !found && !errors.Is(err, ErrNoCheckpoint):
 			return nil, err
 		case !found && move.From == nil:
+		case held.Erased: // a reader that is running still knows its place
 		case held.JSON == nil && saved != nil && *saved == *move.From: // someone deleted the checkpoint's stream
 		case !found, claimed && !held.Ours:
 			return nil, ErrFenced

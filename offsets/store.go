@@ -9,6 +9,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/runnel/runnel/internal/sidestream"
 )
 
 // Key names one reader's place in one stream or partition.
@@ -43,6 +45,9 @@ var (
 	// ErrFenced is a checkpoint that someone else moved: another instance of the
 	// reader, or a rewind.
 	ErrFenced = errors.New("checkpoint was moved by someone else")
+	// ErrErased is a checkpoint in the default store that a retention policy on the
+	// broker has removed. Saving or deleting the checkpoint ends the error.
+	ErrErased = sidestream.ErrErased
 	// ErrBadRecord is stored data that is damaged, or from a newer release.
 	ErrBadRecord = errors.New("unreadable checkpoint record")
 )

@@ -56,8 +56,10 @@ func NewStream(t transport.Transport) *Stream {
 }
 
 func (s *Stream) newCell(key Key) *sidestream.Cell {
-	return sidestream.New(s.transport, sidename.For("checkpoint", key.Stream, key.Reader))
+	return sidestream.New(s.transport, streamOf(key))
 }
+
+func streamOf(key Key) string { return sidename.For("checkpoint", key.Stream, key.Reader) }
 
 func (s *Stream) use(key Key) *streamKey {
 	s.mu.Lock()
@@ -81,6 +83,9 @@ func (s *Stream) Load(ctx context.Context, key Key) (Checkpoint, error) {
 // rewrite stores the checkpoint again, which makes it this store's own.
 func (s *Stream) rewrite(ctx context.Context, key Key) (checkpoint Checkpoint, err error) {
 	err = s.use(key).cell.Update(ctx, func(held sidestream.Value) (_ any, err error) {
+		if held.Erased {
+			return nil, fmt.Errorf("%q: %w", streamOf(key), ErrErased)
+		}
 		checkpoint, _, err = s.interpret(ctx, key, held.JSON, nil)
 		return checkpoint, err
 	})
@@ -115,8 +120,11 @@ func decode(value json.RawMessage) (checkpoint Checkpoint, err error) {
 }
 
 func explain(err error) error {
-	if errors.Is(err, sidestream.ErrBadRecord) {
+	switch {
+	case errors.Is(err, sidestream.ErrBadRecord):
 		return fmt.Errorf("%w: %w", ErrBadRecord, err)
+	case errors.Is(err, ErrErased):
+		return fmt.Errorf("%w; keep such policies off runnel.*, and set or delete the checkpoint", err)
 	}
 	return err
 }

@@ -71,7 +71,7 @@ func (c *Client) Close() error { return c.close() }
 
 // reporting returns a context in which a call on a stream logs its long waits.
 func (c *Client) reporting(ctx context.Context, stream string) context.Context {
-	return waiting.WithLog(ctx, c.log.With("stream", stream))
+	return waiting.WithLog(ctx, c.log, "stream", stream)
 }
 
 // timedCloser is a producer or reader that can share the client's time limit.

@@ -56,6 +56,9 @@ var (
 	ErrRecreated = cursor.ErrRecreated
 	// ErrFenced is a reader whose checkpoint someone else has moved or taken over.
 	ErrFenced = offsets.ErrFenced
+	// ErrErased is a reader's checkpoint, or a named producer's sequence, that a
+	// retention policy on the runnel.* streams has removed.
+	ErrErased = offsets.ErrErased
 	// ErrMixedGroup is a single active reader whose group is running on another
 	// transport. The two cannot see each other's election.
 	ErrMixedGroup = group.ErrMixed

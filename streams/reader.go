@@ -136,7 +136,7 @@ func (c *Client) openReader(ctx context.Context, stream string, config ReaderCon
 }
 
 func (r *Reader) reporting(ctx context.Context) context.Context {
-	return waiting.WithLog(ctx, r.log.With("stream", r.stream))
+	return waiting.WithLog(ctx, r.log, "stream", r.stream)
 }
 
 func (c *Client) storeOrDefault(store offsets.Store) offsets.Store {

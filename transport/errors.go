@@ -15,6 +15,9 @@ var (
 	// ErrConnectionLimit is a connection or channel that the broker refused, as the
 	// user, the virtual host or the node has too many. It is also ErrUnavailable.
 	ErrConnectionLimit error = &narrowed{"the broker's limit on connections or channels is reached", ErrUnavailable}
+	// ErrAlarm is a broker that takes no messages, as it is short of disk or memory. It
+	// is also ErrUnavailable.
+	ErrAlarm error = &narrowed{"the broker has raised an alarm", ErrUnavailable}
 
 	// ErrInvalidURL is a URL that cannot be used, such as an unknown scheme.
 	ErrInvalidURL = errors.New("invalid URL")

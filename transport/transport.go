@@ -10,8 +10,8 @@
 // wraps the context's.
 //
 // What only some protocols can do is an optional interface: [OffsetTracker],
-// [SequenceTracker], [Elector], [Spreader], [Binder], [Router], [Hosted] and
-// [PartitionChecker]. A Transport that wraps another keeps them by being a [Wrapper].
+// [SequenceTracker], [Elector], [Spreader], [Binder], [Router], [Hosted], [AlarmChecker]
+// and [PartitionChecker]. A Transport that wraps another keeps them by being a [Wrapper].
 package transport
 
 import (
@@ -105,6 +105,13 @@ type SequenceTracker interface {
 	// LastSequence returns the highest committed sequence that the broker
 	// remembers for producer, or 0.
 	LastSequence(ctx context.Context, stream, producer string) (uint64, error)
+}
+
+// AlarmChecker is a Transport that can tell an alarm from a slow broker.
+type AlarmChecker interface {
+	// Alarm returns ErrAlarm if one holds up a message that was sent. Any other
+	// result says nothing.
+	Alarm(ctx context.Context) error
 }
 
 // Elector is a Transport that can choose one active member in a group of

@@ -42,14 +42,20 @@ func (a alarm) run(t *testing.T) {
 			defer ready()
 			t.Run(string(p), func(t *testing.T) {
 				scene, members := newAlarmScenario(t, p), newAlarmGroup(t, p)
+				starts, login := newAlarmStarts(t, p), newAlarmLogin(t, p)
 				ready()
 				<-raised
 				members.grow(t)
+				login.begin(t)
+				starts.checkDuring(t)
 				scene.checkDuring(t, a.blocks[p])
+				login.checkDuring(t, a.blocks[p])
 				checked()
 				<-cleared
 				scene.checkAfter(t)
 				members.checkAfter(t)
+				starts.checkAfter(t)
+				login.checkAfter(t)
 			})
 		})
 	}
@@ -120,6 +126,12 @@ func (s *alarmScenario) checkDuring(t *testing.T, blocks bool) {
 		f := follow(t, reader)
 		f.awaitNumber(t, alarmBacklog)
 		assert.Equal(t, exactly(alarmBacklog), f.tally())
+	}
+
+	if blocks {
+		for _, text := range []string{"waiting for the broker to confirm messages", `reading="goes on"`} {
+			await(t, text, func() bool { return strings.Contains(s.proxiedClient.log.String(), text) })
+		}
 	}
 
 	s.closedMeanwhile.checkCalls(t, func(t *testing.T, _ string, err error) {

@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 func runTests(m *testing.M) int {
 	var err error
 	// Nothing listens at the advertised address, so no client can go round a proxy.
-	broker, err = testbroker.Start(context.Background(), testbroker.Options{Private: true, AdvertisedHost: "127.0.0.9"})
+	broker, err = testbroker.Start(context.Background(), testbroker.Options{Private: true, OAuth: true, AdvertisedHost: "127.0.0.9"})
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return 1

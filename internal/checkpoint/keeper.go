@@ -19,6 +19,11 @@ var errInactive = fmt.Errorf("%w: this reader no longer holds the partition", of
 
 // Keeper saves one Progress under one key. It is safe for concurrent use.
 type Keeper struct {
+	// Transport is the reader's, or nil. With FromFirst a reader that has no checkpoint
+	// starts at the oldest message. Both are set before any use.
+	Transport transport.Transport
+	FromFirst bool
+
 	store    offsets.Store
 	key      offsets.Key
 	progress *Progress
@@ -31,6 +36,10 @@ type Keeper struct {
 	// all the same, so it is repeated before any other.
 	stored, inDoubt *offsets.Checkpoint
 	superseded      atomic.Bool
+	// unclaimed is set while an alarm puts the claim off. Floor is what that then found,
+	// which may lie ahead of this reader, and which no save goes back from.
+	unclaimed bool
+	floor     Place
 	// A store that does not know Checkpoint.Index drops it, and would then refuse a
 	// move from a checkpoint that has one. Neither is set until the store has shown which it does.
 	keepsIndex, dropsIndex bool
@@ -49,18 +58,17 @@ func (k *Keeper) Load(ctx context.Context, claim bool) (checkpoint *offsets.Chec
 		return nil, false, err
 	}
 	defer k.lock.Release()
-	load := k.store.Load
-	if claimer, ok := k.store.(offsets.Claimer); ok && claim {
-		load = claimer.Claim
-	}
-	loaded, err := load(ctx, k.key)
+	loaded, err := k.load(ctx, claim)
 	switch {
 	case errors.Is(err, offsets.ErrNoCheckpoint):
 	case err != nil:
-		return nil, false, storeError("load", err)
+		return nil, false, k.storeError("load", err)
 	default:
 		checkpoint = &loaded
 		unchanged = k.stored != nil && *k.stored == loaded || k.inDoubt != nil && *k.inDoubt == loaded
+	}
+	if !unchanged {
+		k.floor = Place{}
 	}
 	k.stored, k.inDoubt = checkpoint, nil
 	k.superseded.Store(false)
@@ -70,17 +78,25 @@ func (k *Keeper) Load(ctx context.Context, claim bool) (checkpoint *offsets.Chec
 // Superseded reports whether a save has found that another reader claimed the key.
 func (k *Keeper) Superseded() bool { return k.superseded.Load() }
 
-func storeError(operation string, err error) error {
-	if errors.Is(err, transport.ErrAccessDenied) {
-		return fmt.Errorf("%s the checkpoint: %w; grant that, or set ReaderConfig.Store to the broker's tracking "+
-			"(offsets.NewServer), a file, Redis or SQL", operation, err)
+func (k *Keeper) storeError(operation string, err error) error {
+	if !errors.Is(err, transport.ErrAccessDenied) {
+		return fmt.Errorf("%s the checkpoint: %w", operation, err)
 	}
-	return fmt.Errorf("%s the checkpoint: %w", operation, err)
+	stores := "a file, Redis or SQL"
+	if _, tracks := transport.Find[transport.OffsetTracker](k.Transport); tracks {
+		stores = "the broker's tracking (offsets.NewServer), " + stores
+	}
+	return fmt.Errorf("%s the checkpoint: %w; grant that, or set ReaderConfig.Store to %s", operation, err, stores)
 }
 
 // SaveStart saves the start of a reader that has no checkpoint.
 func (k *Keeper) SaveStart(ctx context.Context, start offsets.Checkpoint) error {
-	return k.locked(ctx, func() error { return k.write(ctx, start) })
+	return k.locked(ctx, func() error {
+		if k.unclaimed { // it is the oldest message, which a restart finds again
+			return nil
+		}
+		return k.write(ctx, start)
+	})
 }
 
 // Save stores all that is handled, if that changes anything. It tries once.
@@ -96,7 +112,10 @@ func (k *Keeper) save(ctx context.Context, place Place) error {
 		if k.stored != nil && *k.stored == checkpoint {
 			return nil
 		}
-		err := k.write(ctx, checkpoint)
+		err := k.claim(ctx)
+		if err == nil && !PlaceOf(checkpoint).before(k.floor) {
+			err = k.write(ctx, checkpoint)
+		}
 		if err == nil {
 			k.progress.saved(checkpoint)
 		}
@@ -123,11 +142,18 @@ func (k *Keeper) CommitWith(ctx context.Context, m *transport.Message, store fun
 		if !k.progress.State().Active {
 			return errInactive
 		}
-		if !PlaceOf(*k.stored).before(place) {
+		if err := k.claim(ctx); err != nil {
+			return err
+		}
+		var from *offsets.Checkpoint
+		if k.stored != nil {
+			from = new(*k.stored)
+		}
+		if from != nil && !PlaceOf(*from).before(place) {
 			return fmt.Errorf("%w: it has already passed offset %d", offsets.ErrFenced, m.Offset)
 		}
-		from, to := *k.stored, k.storable(k.progress.checkpoint(place, false))
-		if err := store(ctx, offsets.Move{Key: k.key, From: &from, To: to}); err != nil {
+		to := k.storable(k.progress.checkpoint(place, false))
+		if err := store(ctx, offsets.Move{Key: k.key, From: from, To: to}); err != nil {
 			return err
 		}
 		k.stored = &to
@@ -138,6 +164,7 @@ func (k *Keeper) CommitWith(ctx context.Context, m *transport.Message, store fun
 }
 
 func (k *Keeper) locked(ctx context.Context, work func() error) error {
+	defer waiting.For(ctx, "the store to save the checkpoint").End()
 	if err := k.lock.Acquire(ctx); err != nil {
 		return err
 	}
@@ -151,7 +178,6 @@ func (k *Keeper) locked(ctx context.Context, work func() error) error {
 }
 
 func (k *Keeper) write(ctx context.Context, checkpoint offsets.Checkpoint) (err error) {
-	defer waiting.For(ctx, "the store to save the checkpoint").End()
 	swapper, swaps := k.store.(offsets.Swapper)
 	if swaps {
 		err = swapper.Swap(ctx, offsets.Move{Key: k.key, From: k.stored, To: checkpoint})
@@ -162,7 +188,7 @@ func (k *Keeper) write(ctx context.Context, checkpoint offsets.Checkpoint) (err 
 		_, claims := k.store.(offsets.Claimer)
 		k.superseded.Store(claims && errors.Is(err, offsets.ErrFenced))
 		k.inDoubt = &checkpoint
-		return storeError("save", err)
+		return k.storeError("save", err)
 	}
 	k.stored, k.inDoubt = &checkpoint, nil
 	if swaps {

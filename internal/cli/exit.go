@@ -78,7 +78,8 @@ func exitCode(err error) int {
 		return exitRefused
 	case isAny(err, streams.ErrStreamNotFound):
 		return exitNotFound
-	case isAny(err, streams.ErrConflict, streams.ErrNameTaken, streams.ErrRecreated, streams.ErrExpired, streams.ErrFenced, streams.ErrMixedGroup):
+	case isAny(err, streams.ErrConflict, streams.ErrNameTaken, streams.ErrRecreated, streams.ErrExpired, streams.ErrFenced, streams.ErrMixedGroup,
+		streams.ErrErased):
 		return exitConflict
 	case isAny(err, streams.ErrInvalidMessage, streams.ErrBrokerLimit, streams.ErrUndeliverable):
 		return exitBadInput
@@ -100,10 +101,13 @@ func (a *app) report(cmd *cobra.Command, err error) int {
 	if code == exitOK {
 		return code
 	}
-	text, _, storeDenied := strings.Cut(err.Error(), " or set ReaderConfig.Store")
+	text, stores, storeDenied := strings.Cut(err.Error(), " or set ReaderConfig.Store")
 	switch {
-	case storeDenied:
+	case storeDenied && strings.Contains(stores, "offsets.NewServer"):
 		a.console.Notef("runnel: %s or use --store server or --store file:DIR", text)
+		return code
+	case storeDenied:
+		a.console.Notef("runnel: %s or use --store file:DIR", text)
 		return code
 	case code == exitInterrupted && !errors.As(err, new(codedError)) && !errors.Is(err, scratch.ErrLeftBehind):
 		text = "interrupted"

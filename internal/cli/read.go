@@ -47,7 +47,10 @@ such as 15m. It refers to when the broker stored a message. The messages of a
 bundle share an offset, but --count, --tail and --name count each of them.
 
 With --name the reader carries on after what it last wrote, and --from applies
-only to its first run. On a terminal, control characters are shown as escapes.`,
+only to its first run. It waits for each save, which a broker alarm holds up,
+unless --commit-every lets it read on.
+
+On a terminal, control characters are shown as escapes.`,
 		Example: `  runnel read events --tail 10 --follow
   runnel read events --from 2h --until 1h --format json
   runnel read events --name archiver >> events.log
@@ -81,6 +84,7 @@ only to its first run. On a terminal, control characters are shown as escapes.`,
 	flags.StringArrayVarP(&o.config.Partitions, "partition", "p", nil, "only the `PARTITION` with this number, key or name; may be repeated")
 	flags.Var(parsed(&o.config.Name, nonEmpty), "name", "keep a checkpoint as the reader `NAME`")
 	storeFlag(cmd, &o.store)
+	flags.IntVar(&o.config.CommitEvery, "commit-every", 0, "save the checkpoint in the background, and write up to `N` messages ahead of it")
 	flags.BoolVar(&o.config.SingleActive, "single-active", false, "stand by while another reader with this --name is active")
 	flags.BoolVar(&o.config.SkipExpired, "skip-expired", false, "carry on if retention has removed unread messages")
 	cmd.MarkFlagsMutuallyExclusive("from", "tail")
@@ -98,6 +102,8 @@ func (o *readOptions) complete(given func(flag string) bool) (err error) {
 		return usagef("--count must be above zero")
 	case c.Name == "" && (c.SingleActive || given("store")):
 		return usagef("--single-active and --store need --name")
+	case given("commit-every") && (c.Name == "" || c.CommitEvery <= 0):
+		return usagef("--commit-every needs --name, and a number above zero")
 	case c.MatchUnfiltered && len(c.Filters) == 0:
 		return usagef("--match-unfiltered needs --filter")
 	case o.follow && given("until") && !untilOffset:
@@ -119,7 +125,7 @@ func (o *readOptions) complete(given func(flag string) bool) (err error) {
 	}
 	// Only the reader knows what it filtered out, so then it saves too. That is as
 	// safe, because a batch is not handled until it has been written.
-	c.ManualCommit = c.Name != "" && len(c.Filters) == 0
+	c.ManualCommit = c.Name != "" && len(c.Filters) == 0 && c.CommitEvery == 0
 	return nil
 }
 
@@ -140,7 +146,8 @@ func (a *app) read(ctx context.Context, client *streams.Client, stream string, o
 	err = reader.RunBatches(ctx, streams.BatchConfig{MaxMessages: 10_000, MaxBytes: 1 << 20},
 		func(ctx context.Context, batch []*streams.Message) error {
 			written, err := p.print(ctx, batch)
-			if o.config.Name != "" && written > 0 {
+			inBackground := o.config.CommitEvery > 0 && err == nil
+			if o.config.Name != "" && written > 0 && !inBackground {
 				last := batch[written-1]
 				failure := a.commit(ctx, reader, last, o.follow)
 				if server, ok := o.config.Store.(*offsets.Server); ok && failure == nil && errors.Is(err, errCountReached) {

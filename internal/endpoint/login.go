@@ -72,19 +72,26 @@ func BlameLength(err error, login transport.Credentials) error {
 }
 
 // Renew keeps an expiring login alive until ctx ends, by passing fresh
-// credentials to update. It asks when half the remaining time has gone, which
-// leaves room to ask again after a failure or a cached answer.
+// credentials to update, whose context ends when the old ones expire. It asks when half
+// the remaining time has gone, which leaves room to ask again after a failure or a
+// cached answer.
 func (e Endpoint) Renew(ctx context.Context, login transport.Credentials, update func(context.Context, transport.Credentials) error) {
-	const minRenewInterval = 250 * time.Millisecond // keeps an expired login from spinning
-	for !login.Expires.IsZero() && wake.Sleep(ctx, max(time.Until(login.Expires)/2, minRenewInterval)) == nil {
+	const (
+		minRenewInterval = 250 * time.Millisecond // keeps an expired login from spinning
+		minUpdateTime    = time.Second            // gives a late update its chance
+	)
+	for failing := false; !login.Expires.IsZero() && wake.Sleep(ctx, max(time.Until(login.Expires)/2, minRenewInterval)) == nil; {
 		fresh, err := e.Credentials(ctx)
 		if err == nil && fresh.Password != login.Password {
-			err = update(ctx, fresh)
+			valid, cancel := context.WithTimeout(ctx, max(time.Until(login.Expires), minUpdateTime))
+			err = update(valid, fresh)
+			cancel()
 		}
 		if err == nil {
 			login = fresh
-		} else if ctx.Err() == nil {
-			e.Options.Logger.Warn("runnel: cannot renew the login", "address", e.Address(), "error", err)
+		} else if ctx.Err() == nil && !failing {
+			e.Options.Logger.Warn("runnel: cannot renew the login for now", "address", e.Address(), "error", err)
 		}
+		failing = err != nil
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/runnel/runnel/internal/alarm"
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/sidename"
 	"github.com/runnel/runnel/internal/sidestream"
@@ -50,9 +51,12 @@ func Stream(stream, group string) string { return sidename.For("group", stream, 
 // Renew, which frees the guard.
 func Guard(ctx context.Context, t transport.Transport, stream, group, member string) (*TransportGuard, error) {
 	g := &TransportGuard{group: group, cell: sidestream.New(t, Stream(stream, group)), record: guardRecord{Transport: t.Name(), Member: member}}
-	expired, err := g.awaitExpiry(ctx)
-	if err == nil {
-		err = retry.Call(ctx, func() error { return g.write(ctx, expired) })
+	err := alarm.Unless(ctx, t, g.enter)
+	if errors.Is(err, transport.ErrAlarm) {
+		// Renew writes the record later. Another transport's cannot be judged before then.
+		if err = g.Check(ctx); err != nil {
+			err = g.enter(ctx)
+		}
 	}
 	if err != nil {
 		g.cell.Close()
@@ -61,11 +65,19 @@ func Guard(ctx context.Context, t transport.Transport, stream, group, member str
 	return g, nil
 }
 
+func (g *TransportGuard) enter(ctx context.Context) error {
+	expired, err := g.awaitExpiry(ctx)
+	if err != nil {
+		return err
+	}
+	return retry.Call(ctx, func() error { return g.write(ctx, expired) })
+}
+
 // awaitExpiry returns the record of another transport once that has stopped
 // changing, or nil if there is none.
 func (g *TransportGuard) awaitExpiry(ctx context.Context) (first json.RawMessage, err error) {
 	err = retry.Call(ctx, func() (err error) {
-		first, err = g.cell.Load(ctx)
+		first, err = unlessErased(g.cell.Load(ctx))
 		return err
 	})
 	if err == nil {
@@ -78,7 +90,7 @@ func (g *TransportGuard) awaitExpiry(ctx context.Context) (first json.RawMessage
 		}
 		var latest json.RawMessage
 		err = retry.Call(ctx, func() (err error) {
-			latest, err = g.cell.Peek(ctx)
+			latest, err = unlessErased(g.cell.Peek(ctx))
 			return err
 		})
 		if err == nil {
@@ -92,6 +104,14 @@ func (g *TransportGuard) awaitExpiry(ctx context.Context) (first json.RawMessage
 		return first, nil
 	}
 	return nil, err
+}
+
+// unlessErased takes a record that retention removed for none. Live members renew it.
+func unlessErased(value json.RawMessage, err error) (json.RawMessage, error) {
+	if errors.Is(err, sidestream.ErrErased) {
+		return nil, nil
+	}
+	return value, err
 }
 
 // check fails with ErrMixed if another transport wrote the record.
@@ -120,7 +140,7 @@ func (g *TransportGuard) write(ctx context.Context, expired json.RawMessage) err
 // Check fails with ErrMixed if another transport took the group over while this
 // member was cut off. It tries once.
 func (g *TransportGuard) Check(ctx context.Context) error {
-	value, err := g.cell.Peek(ctx)
+	value, err := unlessErased(g.cell.Peek(ctx))
 	if err != nil {
 		return err
 	}

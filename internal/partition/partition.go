@@ -15,6 +15,7 @@ import (
 	"github.com/runnel/runnel/internal/cursor"
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/split"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/transport"
@@ -79,6 +80,7 @@ func New(config Config) *Partition {
 	}
 	if config.Store != nil {
 		p.keeper = checkpoint.NewKeeper(config.Store, p.key, &p.progress, config.Manual)
+		p.keeper.Transport, p.keeper.FromFirst = config.Cursor.Transport, config.Cursor.From.Kind == cursor.AtFirst
 	}
 	return p
 }
@@ -151,6 +153,7 @@ func (p *Partition) Consume(ctx context.Context, step func() error) error {
 			return offsets.ErrFenced
 		}
 		if p.savesItself() && p.unsaved >= p.config.CommitEvery {
+			ctx := waiting.WithLog(ctx, p.config.Log, "reading", "is paused", "unsaved_limit", p.config.CommitEvery)
 			if err := retry.Forever(ctx, func() error { return p.Save(ctx) }); err != nil {
 				return err
 			}
@@ -171,8 +174,16 @@ func (p *Partition) Save(ctx context.Context) error {
 // SaveOnTime runs until ctx ends or a save fails for good. Its clock is its own, so
 // no pattern of traffic can put a save off.
 func (p *Partition) SaveOnTime(ctx context.Context) error {
-	if !p.savesItself() {
+	if p.keeper == nil {
 		return nil
+	}
+	if p.savesItself() {
+		ctx = waiting.WithLog(ctx, p.config.Log, "reading", "goes on", "unsaved_limit", p.config.CommitEvery)
+	}
+	if err := retry.Forever(ctx, func() error { return p.keeper.Claim(ctx) }); ctx.Err() != nil {
+		return nil
+	} else if err != nil || !p.savesItself() {
+		return err
 	}
 	ticker := time.NewTicker(p.config.CommitInterval)
 	defer ticker.Stop()
@@ -189,7 +200,7 @@ func (p *Partition) SaveOnTime(ctx context.Context) error {
 		case errors.Is(err, transport.ErrUnavailable):
 			p.config.OnError(err)
 			if !failing {
-				p.config.Log.Warn("runnel: cannot save the checkpoint for now", "error", err)
+				p.config.Log.Warn("runnel: cannot save the checkpoint for now", "reading", "goes on", "unsaved_limit", p.config.CommitEvery, "error", err)
 			}
 		case err != nil:
 			return err

@@ -35,7 +35,11 @@ type record struct {
 	// Compressed says that the producer writes compressed entries, which only the
 	// stream protocol can read.
 	Compressed bool `json:"compressed,omitempty"`
+	// Erased stands for a record that retention removed. All of the stream must be searched.
+	Erased bool `json:"erased,omitempty"`
 }
+
+const erasedRecord = `{"erased":true}`
 
 // ErrSuperseded is a history whose record another producer of the name has written.
 var ErrSuperseded = errors.New("another producer has used the name")
@@ -92,6 +96,9 @@ func (h *History) Open(ctx context.Context, checkLock func(context.Context) erro
 	}
 	for done := h.cell == nil; !done && err == nil; {
 		err = h.cell.Update(ctx, func(held sidestream.Value) (_ any, err error) {
+			if held.Erased {
+				held.JSON = json.RawMessage(erasedRecord)
+			}
 			// A producer on the other protocol may still be sending, and the search would
 			// not end before it stops. Taking the record over as it is tells it to.
 			last, err := h.parse(held.JSON)
@@ -117,6 +124,9 @@ func (h *History) Share(ctx context.Context) (uint64, error) {
 	}
 	defer h.lock.Release()
 	value, err := h.cell.Peek(ctx)
+	if errors.Is(err, sidestream.ErrErased) {
+		value, err = json.RawMessage(erasedRecord), nil
+	}
 	if err == nil {
 		h.current, err = h.find(ctx, value, h.stampBefore)
 	}
@@ -162,7 +172,22 @@ func (h *History) find(ctx context.Context, value json.RawMessage, search func(c
 	if brokerKnows := last.Tracked && remembered > 0; (!last.Closed || endsInOurs) && !brokerKnows {
 		stamped, err = search(ctx, last.Next, end)
 	}
+	if err == nil && last.Erased && max(remembered, stamped) == 0 {
+		err = h.checkUntrimmed(ctx)
+	}
 	return h.recordAt(end, max(last.Sequence, remembered, stamped)).orMarkOf(last), err
+}
+
+// checkUntrimmed fails if retention may have removed the producer's messages, as it has
+// removed the record.
+func (h *History) checkUntrimmed(ctx context.Context) error {
+	oldest, _, err := h.transport.Resolve(ctx, h.stream, transport.Position{Kind: transport.AtFirst})
+	if err == nil && oldest > 0 {
+		err = fmt.Errorf("%w of producer %q, and the stream has none of its messages left; "+
+			"keep such policies off runnel.*, and delete the stream %q to start again from sequence 0",
+			sidestream.ErrErased, h.name, sidename.For("sequence", h.stream, h.name))
+	}
+	return err
 }
 
 // cannotRead reports whether the messages of a record's producer are hidden from this

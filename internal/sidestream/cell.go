@@ -1,6 +1,7 @@
 // Package sidestream keeps one JSON value in a small stream, where both protocols
 // can reach it. The order of the log decides between writers, which gives a compare
 // and set. Retention goes by size alone, so the value stays however long it is idle.
+// A policy can override that, and a value that it removes is told from one never stored.
 package sidestream
 
 import (
@@ -48,6 +49,8 @@ type Value struct {
 	JSON json.RawMessage
 	// Ours is set if this Cell stored it.
 	Ours bool
+	// Erased is set if JSON is nil because retention removed it.
+	Erased bool
 }
 
 // New returns the cell in a stream that is declared on first use.
@@ -57,13 +60,16 @@ func New(t transport.Transport, stream string) *Cell {
 
 func newID() string { return rand.Text()[:10] }
 
-func (c *Cell) value() Value { return Value{c.known.value, c.known.owner == c.id} }
+func (c *Cell) value() Value { return Value{c.known.value, c.known.owner == c.id, c.known.erased()} }
 
-// Peek returns the value, or nil, without writing. On a replica it may be stale.
+// Peek returns the value, nil or ErrErased, without writing. On a replica it may be stale.
 func (c *Cell) Peek(ctx context.Context) (json.RawMessage, error) {
 	s, _, err := c.readToEnd(ctx)
 	if errors.Is(err, transport.ErrStreamNotFound) {
 		return nil, nil
+	}
+	if err == nil && s.erased() {
+		err = ErrErased
 	}
 	return s.value, c.explain(err)
 }
@@ -71,8 +77,15 @@ func (c *Cell) Peek(ctx context.Context) (json.RawMessage, error) {
 func (c *Cell) readToEnd(ctx context.Context) (s state, exact bool, err error) {
 	defer waiting.For(ctx, "the broker to deliver a record", "record", c.stream).End()
 	end, err := c.transport.End(ctx, c.stream)
-	if err != nil || end.Last == nil {
-		return s, end.Exact, err
+	if err != nil {
+		return s, false, err
+	}
+	if end.Last == nil {
+		oldest := end.Held // entries, and no record among them
+		if end.Exact {
+			oldest, _, err = c.transport.Resolve(ctx, c.stream, transport.Position{Kind: transport.AtFirst})
+		}
+		return state{trimmed: oldest > 0}, end.Exact, err
 	}
 	last, err := parseRecord(end.Last)
 	if err != nil {
@@ -88,7 +101,7 @@ func (c *Cell) readToEnd(ctx context.Context) (s state, exact bool, err error) {
 	return s, end.Exact, cmp.Or(err, bad)
 }
 
-// Load returns the value, or nil, and is never stale. Where the transport cannot
+// Load returns the value, nil or ErrErased, and is never stale. Where the transport cannot
 // vouch for the end, it appends a probe and reads up to that.
 func (c *Cell) Load(ctx context.Context) (value json.RawMessage, err error) {
 	err = c.withLink(ctx, func(created bool) error {
@@ -98,6 +111,9 @@ func (c *Cell) Load(ctx context.Context) (value json.RawMessage, err error) {
 		}
 		if err == nil {
 			value = c.known.value
+		}
+		if err == nil && c.known.erased() {
+			err = ErrErased
 		}
 		return err
 	})
@@ -112,12 +128,17 @@ func (c *Cell) read(ctx context.Context, created bool) (exact bool, err error) {
 	if !created {
 		*c.known, exact, err = c.readToEnd(ctx)
 	}
+	if !exact && c.known.end == 0 { // the offset of the next record will show
+		c.known.trimmed = false
+	}
 	return exact, err
 }
 
 func (c *Cell) probe(ctx context.Context) error {
 	s := c.known
-	_, err := c.appendAndRead(ctx, record{Probe: newID(), Origin: max(s.valueEnd, 1) - 1, Owner: s.owner, Value: s.value})
+	_, err := c.appendAndRead(ctx, record{
+		Probe: newID(), Origin: max(s.valueEnd, 1) - 1, Owner: s.owner, Value: s.value, Empty: s.value == nil && s.end > 0 && !s.trimmed,
+	})
 	return err
 }
 
@@ -159,6 +180,9 @@ func (c *Cell) Update(ctx context.Context, change func(Value) (any, error)) erro
 		current := false
 		if c.known == nil {
 			current, err = c.read(ctx, created)
+			if err == nil && !current && !created && c.known.end == 0 { // a write would hide that it was erased
+				current, err = true, c.probe(ctx)
+			}
 		}
 		for leftVoid := false; err == nil; current = true {
 			var next any
@@ -213,7 +237,7 @@ func (c *Cell) appendAndRead(ctx context.Context, own record) (counts bool, err 
 		}
 	}
 	if err != nil && search.Err() != nil && ctx.Err() == nil {
-		err = fmt.Errorf("%w: a record did not come back", transport.ErrUnavailable)
+		err = fmt.Errorf("%w: a record did not come back, as when the replica trails or a policy removes it at once", transport.ErrUnavailable)
 	}
 	return counts, err
 }

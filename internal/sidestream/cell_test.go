@@ -187,3 +187,50 @@ func TestARecordThatIsStoredTwiceCountsOnce(t *testing.T) {
 		return 1, nil
 	}))
 }
+
+// watched notes where its last subscription began.
+type watched struct {
+	transport.Transport
+	from *uint64
+}
+
+func (c watched) Subscribe(ctx context.Context, config transport.SubscriptionConfig) (transport.Subscription, error) {
+	*c.from = config.From.Offset
+	return c.Transport.Subscribe(ctx, config)
+}
+
+func TestAStreamThatAPolicyLetsGrowIsNotReadWhole(t *testing.T) {
+	backend := streamtest.New(t)
+	cell := New(backend, "s")
+	for i := range 2 * maxReadBack {
+		require.NoError(t, cell.Store(t.Context(), i))
+	}
+	streamtest.Append(t, backend, "s", streamtest.Texts(`{"v":1,"after":0,"id":"void","value":0}`)...)
+	var from uint64
+	value, err := New(watched{backend, &from}, "s").Peek(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, strconv.Itoa(2*maxReadBack-1), string(value))
+	assert.EqualValues(t, maxReadBack, from)
+}
+
+// inexact is a broker that cannot vouch for the end of a stream, as over AMQP.
+type inexact struct{ transport.Transport }
+
+func (i inexact) End(ctx context.Context, stream string) (transport.End, error) {
+	end, err := i.Transport.End(ctx, stream)
+	end.Exact = false
+	return end, err
+}
+
+func TestProbesThatOutliveEachOtherAreNoErasure(t *testing.T) {
+	backend := inexact{streamtest.New(t)}
+	require.NoError(t, backend.Declare(t.Context(), transport.Declaration{Name: "cell", MaxBytes: 400, SegmentBytes: 200}))
+	for range 50 {
+		value, err := New(backend, "cell").Load(t.Context())
+		require.NoError(t, err)
+		require.Nil(t, value)
+	}
+	oldest, _, err := backend.Resolve(t.Context(), "cell", transport.Position{Kind: transport.AtFirst})
+	require.NoError(t, err)
+	assert.Positive(t, oldest)
+}

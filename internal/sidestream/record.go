@@ -13,6 +13,13 @@ const version = 1
 // ErrBadRecord is a message in a side stream that this release did not write.
 var ErrBadRecord = errors.New("unreadable record")
 
+// ErrErased is a value that retention has removed. The broker can start a segment with an
+// entry of its own, and a policy's limit on age or size then takes the one before.
+var ErrErased = errors.New("a retention policy has removed the record")
+
+// maxReadBack is more records than a side stream holds, unless a policy lets it grow.
+const maxReadBack = 4096
+
 // record is the body of each message in a side stream. It is a stored format.
 type record struct {
 	Version int `json:"v"`
@@ -22,6 +29,9 @@ type record struct {
 	// copy cannot win.
 	Probe  string `json:"probe,omitempty"`
 	Origin uint64 `json:"origin,omitempty"`
+	// Empty is set on a probe whose writer knew that no value was ever stored, so that
+	// many probes do not look like the rest of a stream whose value was removed.
+	Empty bool `json:"empty,omitempty"`
 	// After makes a record conditional: it is void if a record that counts lies
 	// between that offset and its own. ID lets its writer find out which it is.
 	After *uint64 `json:"after,omitempty"`
@@ -40,15 +50,16 @@ func parseRecord(m *transport.Message) (r record, err error) {
 
 // readFrom returns where a reading must begin that ends with r, at offset.
 func (r record) readFrom(offset uint64) uint64 {
+	floor := offset - min(offset, maxReadBack)
 	switch {
 	case r.Probe != "" && r.Owner == "": // version 1 can take a void record for the value
-		return 0
+		return floor
 	case r.Probe != "": // a value may have been stored while it was on its way
-		return r.Origin
+		return max(r.Origin, floor)
 	case r.After == nil || *r.After == offset:
 		return offset
 	}
-	return 0
+	return floor
 }
 
 // state follows the value through a run of records.
@@ -60,10 +71,15 @@ type state struct {
 	valueEnd, voidEnd, end uint64
 	// valueAfter is the After of the record that holds value, or nil.
 	valueAfter *uint64
+	// trimmed is set if earlier records, which may have held a value, were not seen.
+	trimmed bool
 }
+
+func (s *state) erased() bool { return s.trimmed && s.value == nil }
 
 // apply takes the next record, and reports whether it set the value.
 func (s *state) apply(r record, offset uint64) bool {
+	s.trimmed = (s.trimmed || s.end == 0 && offset > 0) && !r.Empty
 	s.end = offset + 1
 	switch {
 	case r.Probe != "":

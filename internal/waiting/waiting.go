@@ -22,7 +22,8 @@ const (
 // scope holds the waits that share a logger. They speak with one voice, since one
 // is mostly a step of another, or the same wait for another partition.
 type scope struct {
-	log *slog.Logger
+	log   *slog.Logger
+	attrs []any
 
 	mu     sync.Mutex
 	waits  []*Wait // oldest first
@@ -32,9 +33,9 @@ type scope struct {
 
 type scopeKey struct{}
 
-// WithLog returns a context whose long waits are reported to log.
-func WithLog(ctx context.Context, log *slog.Logger) context.Context {
-	return context.WithValue(ctx, scopeKey{}, &scope{log: log})
+// WithLog returns a context whose long waits are reported to log, with attrs as in slog.
+func WithLog(ctx context.Context, log *slog.Logger, attrs ...any) context.Context {
+	return context.WithValue(ctx, scopeKey{}, &scope{log: log, attrs: attrs})
 }
 
 // Wait is a wait under way. A nil one does nothing.
@@ -93,7 +94,7 @@ func (w *Wait) End() {
 	w.reported = false
 	s.mu.Unlock()
 	if reported {
-		s.log.Info("runnel: no longer waiting for "+w.what, slices.Concat(w.attrs, []any{"after", w.age()})...)
+		s.log.Info("runnel: no longer waiting for "+w.what, slices.Concat(s.attrs, w.attrs, []any{"after", w.age()})...)
 	}
 }
 
@@ -131,7 +132,7 @@ func (w *Wait) describe() (what string, attrs []any) {
 		return "", nil
 	}
 	s.said, s.saidAt, step.reported = step.what, time.Now(), true
-	attrs = slices.Concat(step.attrs, []any{"for", w.age()})
+	attrs = slices.Concat(s.attrs, step.attrs, []any{"for", w.age()})
 	if cause != nil {
 		attrs = append(attrs, "error", cause)
 	}

@@ -1,0 +1,68 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+
+	"github.com/runnel/runnel/internal/alarm"
+	"github.com/runnel/runnel/offsets"
+	"github.com/runnel/runnel/transport"
+)
+
+// load asks the store. If that takes a write and an alarm holds it up, load only peeks,
+// and leaves the claim for later. What it finds may then trail, which repeats messages and
+// skips none, as nothing is saved before the claim has compared the two.
+func (k *Keeper) load(ctx context.Context, claim bool) (loaded offsets.Checkpoint, err error) {
+	k.unclaimed = false
+	claimer, claims := k.store.(offsets.Claimer)
+	if !claims {
+		return k.store.Load(ctx, k.key)
+	}
+	load := claimer.Load
+	if claim {
+		load = claimer.Claim
+	}
+	err = alarm.Unless(ctx, k.Transport, func(ctx context.Context) (err error) {
+		loaded, err = load(ctx, k.key)
+		return err
+	})
+	if !errors.Is(err, transport.ErrAlarm) {
+		return loaded, err
+	}
+	loaded, err = Peek(ctx, k.store, k.key)
+	if claim && errors.Is(err, offsets.ErrNoCheckpoint) && !k.FromFirst {
+		// A start that is not saved would be another one after a crash.
+		return load(ctx, k.key)
+	}
+	k.unclaimed = claim
+	return loaded, err
+}
+
+// Claim makes the claim that an alarm put off, if there is one. It tries once.
+func (k *Keeper) Claim(ctx context.Context) error {
+	return k.locked(ctx, func() error { return k.claim(ctx) })
+}
+
+// claim accepts a checkpoint that has moved on since the peek, as the reader before this
+// one may have saved when the alarm cleared. One that went back was rewound.
+func (k *Keeper) claim(ctx context.Context) error {
+	if !k.unclaimed {
+		return nil
+	}
+	if !k.progress.State().Active {
+		return errInactive
+	}
+	found, err := k.store.(offsets.Claimer).Claim(ctx, k.key)
+	none := errors.Is(err, offsets.ErrNoCheckpoint)
+	switch {
+	case err != nil && !none:
+		return k.storeError("claim", err)
+	case k.stored != nil && (none || PlaceOf(found).before(PlaceOf(*k.stored))):
+		k.superseded.Store(true)
+		return k.storeError("claim", offsets.ErrFenced)
+	case !none:
+		k.stored, k.floor = &found, PlaceOf(found)
+	}
+	k.unclaimed = false
+	return nil
+}
