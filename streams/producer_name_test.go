@@ -3,6 +3,7 @@ package streams
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/runnel/runnel/internal/sidename"
 	"github.com/runnel/runnel/internal/sidestream"
+	"github.com/runnel/runnel/internal/streamtest"
 	"github.com/runnel/runnel/transport"
 	"github.com/runnel/runnel/transport/memory"
 )
@@ -291,4 +293,21 @@ func TestLosingTheFirstLockWhileOpeningDoesNotDeadlock(t *testing.T) {
 		cut.Cut()
 		all.Wait()
 	})
+}
+
+func TestAProducerStopsIfItsRecordAndItsMessagesAreGone(t *testing.T) {
+	backend, record := memory.New(), sidename.For("sequence", "brief", "p")
+	client := quietClient(t, &untracked{Transport: backend})
+	for stream, body := range map[string]string{"brief": "another producer's", record: `{"v":1,"probe":"p"}`} {
+		require.NoError(t, client.Declare(t.Context(), stream, StreamConfig{MaxBytes: 200, SegmentBytes: 100}))
+		streamtest.Append(t, backend, stream, streamtest.Texts(slices.Repeat([]string{body}, 50)...)...)
+	}
+	for range 2 {
+		_, err := client.NewProducer(t.Context(), "brief", ProducerConfig{Name: "p"})
+		require.ErrorIs(t, err, ErrErased)
+		assert.ErrorContains(t, err, record)
+	}
+	require.NoError(t, client.Delete(t.Context(), record))
+	_, err := client.NewProducer(t.Context(), "brief", ProducerConfig{Name: "p"})
+	assert.NoError(t, err)
 }

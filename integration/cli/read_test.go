@@ -183,6 +183,15 @@ func TestOffsetsAndLag(t *testing.T) {
 	})
 }
 
+func TestSavingInTheBackgroundResumesExactly(t *testing.T) {
+	u := onNative(t)
+	stream := u.streamOf(numbers(0, 5))
+	assert.Equal(t, numbers(0, 1), u.ok("read", stream, "--name", "r", "--commit-every", "100", "--count", "2"))
+	assert.Equal(t, numbers(2, 5), u.ok("read", stream, "--name", "r", "--commit-every", "100"))
+	assert.Empty(t, u.ok("read", stream, "--name", "r"))
+	u.start("read", stream, "--commit-every", "100").ends(exitUsage, "needs --name")
+}
+
 func TestOtherStores(t *testing.T) {
 	u := onNative(t)
 	stream := u.streamOf(numbers(0, 3))
