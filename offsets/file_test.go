@@ -30,7 +30,7 @@ func TestFile(t *testing.T) {
 				assert.Regexp(t, `^[a-z0-9_]{0,24}-[a-z0-9_]{0,24}-[0-9a-f]{64}\.json$`, filepath.Base(path))
 			}
 		})
-		return offsetstest.Fixture{Store: offsets.NewFile(dir)}
+		return offsetstest.Fixture{Store: offsets.NewFile(dir), Whole: true}
 	})
 }
 

@@ -13,7 +13,7 @@ var _ offsets.Swapper = (*offsets.Memory)(nil)
 
 func TestMemory(t *testing.T) {
 	offsetstest.Run(t, func(*testing.T) offsetstest.Fixture {
-		return offsetstest.Fixture{Store: new(offsets.Memory)}
+		return offsetstest.Fixture{Store: new(offsets.Memory), Whole: true}
 	})
 }
 

@@ -19,6 +19,9 @@ type record struct {
 	Passed      uint64    `json:"passed,omitempty"`
 	Since       time.Time `json:"since,omitzero"`
 	Index       int       `json:"index,omitempty"`
+	Ahead       string    `json:"ahead,omitempty"`
+	Crashes     Crashes   `json:"crashes,omitzero"`
+	Note        string    `json:"store_note,omitempty"`
 }
 
 // MarshalJSON returns the record that stores keep, which every later release
@@ -26,10 +29,13 @@ type record struct {
 //
 //	{"v":1,"next":42,"fingerprint":"00000000deadbeef","passed":50,"since":"2025-01-02T03:04:05Z","index":7}
 //
-// The last four fields are left out when zero. Equal checkpoints give equal
-// bytes.
+// All fields after "next" are left out when zero, as "ahead", "crashes" and "store_note" are
+// here. Equal checkpoints give equal bytes.
 func (c Checkpoint) MarshalJSON() ([]byte, error) {
-	stored := record{Version: recordVersion, Next: &c.Next, Passed: c.Passed, Since: c.Since.UTC(), Index: c.Index}
+	stored := record{
+		Version: recordVersion, Next: &c.Next, Passed: c.Passed, Since: c.Since.UTC(), Index: c.Index,
+		Ahead: c.Ahead, Crashes: c.Crashes, Note: c.Note,
+	}
 	if c.Fingerprint != 0 {
 		stored.Fingerprint = fmt.Sprintf("%016x", c.Fingerprint)
 	}
@@ -69,7 +75,10 @@ func parseRecord(data []byte) (Checkpoint, error) {
 	if stored.Index < 0 {
 		return Checkpoint{}, errors.New(`"index" is negative`)
 	}
-	checkpoint := Checkpoint{Next: *stored.Next, Passed: stored.Passed, Since: stored.Since.UTC(), Index: stored.Index}
+	checkpoint := Checkpoint{
+		Next: *stored.Next, Passed: stored.Passed, Since: stored.Since.UTC(), Index: stored.Index,
+		Ahead: stored.Ahead, Crashes: stored.Crashes, Note: stored.Note,
+	}
 	if stored.Fingerprint != "" {
 		fingerprint, err := strconv.ParseUint(stored.Fingerprint, 16, 64)
 		if err != nil {

@@ -37,6 +37,25 @@ type Checkpoint struct {
 	// Since is zero unless the stream only seemed empty when the reader started
 	// at its end. Then reading resumes at this time, in whole seconds and UTC.
 	Since time.Time
+	// Ahead is empty unless some later messages are handled already, as they can be with
+	// Concurrency. It lists those, so that they are not delivered again.
+	Ahead string
+	// Crashes is zero unless the reader has MaxCrashes.
+	Crashes Crashes
+	// Note belongs to a store that wraps another, as a pipe's does. A checkpoint that is
+	// set by hand has none, which tells that store of a rewind.
+	Note string
+}
+
+// Crashes is what a reader stores to find a message that kills its process.
+type Crashes struct {
+	// Starts counts the starts since the reader last stopped cleanly or ran well.
+	Starts int `json:"starts,omitempty"`
+	// Offset and Index are the message that the reader was about to handle, and Calls
+	// counts the handler's calls for it that did not return.
+	Offset uint64 `json:"offset,omitempty"`
+	Index  int    `json:"index,omitempty"`
+	Calls  int    `json:"calls,omitempty"`
 }
 
 var (

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/runnel/runnel/internal/crash"
 	"github.com/runnel/runnel/internal/superstream"
 	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/transport"
@@ -25,6 +26,7 @@ type Client struct {
 	closeTimeout time.Duration
 	close        func() error
 	layouts      map[string]superstream.Layout // never changed
+	gate         crash.Gate                    // for all readers with MaxCrashes, as they die together
 	warned       sync.Map                      // of warnOnce
 
 	mu        sync.Mutex
@@ -50,6 +52,7 @@ func newClient(t transport.Transport, s settings) *Client {
 	c := &Client{
 		transport:    superstream.WithLayouts(t, s.layouts),
 		layouts:      s.layouts,
+		gate:         crash.NewGate(),
 		log:          s.Logger,
 		hooks:        s.hooks,
 		closeTimeout: s.closeTimeout,

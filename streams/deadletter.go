@@ -18,6 +18,8 @@ const (
 	SourceIndexHeader  = "runnel-source-index"  // an int64, unless the Index is 0
 	SourceReaderHeader = "runnel-source-reader" // the reader's name, or ""
 	CauseHeader        = "runnel-cause"         // the error's text
+	// ReplaysHeader is an int64 that counts how often a reader with Parked has failed on it.
+	ReplaysHeader = "runnel-replays"
 )
 
 // deadLetterRequest is a handler's wish to copy messages to another stream, and go on.
@@ -30,7 +32,8 @@ const parked, rejected = ".parked", ".dlq"
 
 // Park returns an error that tells the reader to copy the message to the stream
 // STREAM.parked, and to carry on once that is confirmed. It is for messages that
-// may work later. The stream is declared, without limits, if it is missing.
+// may work later. If the stream is missing, it is declared with ReaderConfig.DeadLetters.
+// A reader with ReaderConfig.Parked delivers the copies.
 func Park(cause error) error { return &deadLetterRequest{parked, cause} }
 
 // Reject is Park to STREAM.dlq, for messages that will never work.
@@ -55,14 +58,45 @@ func (e *deadLetterRequest) ErrorType() string {
 
 // deadLetters holds a reader's producers for those two streams.
 type deadLetters struct {
-	client    *Client
-	source    string
-	lock      wake.Lock
-	producers map[string]*Producer // nil once closed
+	client         *Client
+	source, reader string
+	config         StreamConfig
+	replays        bool // the reader's messages are parked copies already
+	lock           wake.Lock
+	producers      map[string]*Producer // nil once closed
 }
 
-func newDeadLetters(c *Client, source string) *deadLetters {
-	return &deadLetters{client: c, source: source, lock: wake.NewLock(), producers: map[string]*Producer{}}
+func newDeadLetters(c *Client, source string, reader ReaderConfig) (*deadLetters, error) {
+	if reader.DeadLetters.Partitions != 0 {
+		return nil, invalidConfig("DeadLetters cannot have Partitions")
+	}
+	if err := reader.DeadLetters.validate(source); err != nil {
+		return nil, fmt.Errorf("DeadLetters: %w", err)
+	}
+	return &deadLetters{
+		client: c, source: source, reader: reader.Name, config: reader.DeadLetters, replays: reader.Parked,
+		lock: wake.NewLock(), producers: map[string]*Producer{},
+	}, nil
+}
+
+// find returns the partitions of one of the two streams, which it declares if it must.
+func (s *deadLetters) find(ctx context.Context, stream string) (partitions []string, super bool, err error) {
+	partitions, super, err = s.client.partitions(ctx, stream)
+	missing, configured := errors.Is(err, ErrStreamNotFound), s.config != StreamConfig{}
+	if !missing && (err != nil || !configured) {
+		return partitions, super, err
+	}
+	err = s.client.declare(ctx, stream, s.config)
+	switch {
+	case err == nil && missing && configured:
+		s.client.warnOfGrowth(stream, s.config)
+	case errors.Is(err, ErrConflict):
+		s.client.warnOnce("runnel: the stream exists with other settings than ReaderConfig.DeadLetters, and keeps them; "+
+			"a policy can change its retention", stream)
+	case err != nil && missing:
+		return nil, false, err
+	}
+	return s.client.partitions(ctx, stream)
 }
 
 func (s *deadLetters) stream(suffix string) string {
@@ -83,14 +117,10 @@ func (s *deadLetters) producer(ctx context.Context, suffix string) (*Producer, e
 		}
 		_ = p.closeWithin(0) // its failure has been returned
 	}
-	stream, config := s.stream(suffix), ProducerConfig{Split: true}
-	p, err := s.client.openProducer(ctx, stream, config)
-	if errors.Is(err, ErrStreamNotFound) {
-		err = s.client.declare(ctx, stream, StreamConfig{})
-		if err == nil {
-			p, err = s.client.openProducer(ctx, stream, config)
-		}
+	if _, _, err := s.find(ctx, s.stream(suffix)); err != nil {
+		return nil, err
 	}
+	p, err := s.client.openProducer(ctx, s.stream(suffix), ProducerConfig{Split: true})
 	if err != nil {
 		return nil, err
 	}
@@ -109,21 +139,33 @@ func (s *deadLetters) close() {
 	s.producers = nil
 }
 
-// publish copies a batch, and counts it in the tally of its partition and reader.
-func (s *deadLetters) publish(ctx context.Context, request *deadLetterRequest, batch []*Message, tally *Tally) error {
+// copyOf returns the copy of a message from a stream or partition.
+func (s *deadLetters) copyOf(m *Message, stream string, request *deadLetterRequest) Message {
+	origin := map[string]any{CauseHeader: republish.Text(request.Error(), 1024)}
+	if s.replays { // it keeps its first origin
+		for _, key := range []string{SourceStreamHeader, SourceOffsetHeader, SourceIndexHeader, SourceReaderHeader} {
+			if value, has := m.Headers[key]; has {
+				origin[key] = value
+			}
+		}
+		replays, _ := m.Headers[ReplaysHeader].(int64)
+		origin[ReplaysHeader] = replays + 1
+		return republish.DeadLetter(*m, origin)
+	}
+	origin[SourceStreamHeader], origin[SourceOffsetHeader], origin[SourceReaderHeader] = stream, int64(m.Offset), s.reader
+	origin[SourceIndexHeader] = int64(m.Index)
+	copied := republish.DeadLetter(*m, origin)
+	if m.Index == 0 { // also one from when it was parked before
+		delete(copied.Headers, SourceIndexHeader)
+	}
+	return copied
+}
+
+// publish returns once the copies of messages from a stream or partition are confirmed.
+func (s *deadLetters) publish(ctx context.Context, request *deadLetterRequest, stream string, batch []*Message) error {
 	copies := make([]Message, len(batch))
 	for i, m := range batch {
-		origin := map[string]any{
-			SourceStreamHeader: tally.Stream, SourceOffsetHeader: int64(m.Offset),
-			SourceReaderHeader: tally.Reader, CauseHeader: republish.Text(request.Error(), 1024),
-		}
-		if m.Index > 0 {
-			origin[SourceIndexHeader] = int64(m.Index)
-		}
-		copies[i] = republish.DeadLetter(*m, origin)
-		if m.Index == 0 { // it may have one from when it was parked before
-			delete(copies[i].Headers, SourceIndexHeader)
-		}
+		copies[i] = s.copyOf(m, stream, request)
 	}
 	var producer *Producer
 	err := retry.Forever(ctx, func() (err error) {
@@ -135,11 +177,6 @@ func (s *deadLetters) publish(ctx context.Context, request *deadLetterRequest, b
 	}
 	if err != nil {
 		return fmt.Errorf("%w, and the copy to %q failed: %w", request, s.stream(request.suffix), err)
-	}
-	if request.suffix == parked {
-		tally.Parked += len(batch)
-	} else {
-		tally.Rejected += len(batch)
 	}
 	return nil
 }

@@ -121,7 +121,11 @@ func (s StreamConfig) spellings(name string, partition bool) []transport.Declara
 // FilterBytes must match too. An existing stream keeps its LeaderLocator. Declare
 // logs a warning if the stream can grow without limit, or far past its limits.
 func (c *Client) Declare(ctx context.Context, name string, config StreamConfig) error {
-	return during("declare", name, c.declare(c.reporting(ctx, name), name, config))
+	err := c.declare(c.reporting(ctx, name), name, config)
+	if err == nil {
+		c.warnOfGrowth(name, config)
+	}
+	return during("declare", name, err)
 }
 
 func (c *Client) declare(ctx context.Context, name string, config StreamConfig) error {
@@ -143,7 +147,6 @@ func (c *Client) declare(ctx context.Context, name string, config StreamConfig) 
 		unfinished, err = c.reconcile(ctx, name, config)
 	}
 	if err == nil {
-		c.warnOfGrowth(name, config)
 		c.warnIfMisleading(name, layout.Partitions())
 	}
 	return err

@@ -3,65 +3,74 @@ package streams
 import (
 	"context"
 	"errors"
-	"fmt"
+	"log/slog"
+	"math"
 	"runtime/debug"
-	"time"
+	"slices"
+	"sync/atomic"
 
+	"github.com/runnel/runnel/internal/crash"
 	"github.com/runnel/runnel/internal/partition"
-	"github.com/runnel/runnel/internal/wake"
 )
 
-// longestRetryDelay keeps a handler's retries from drifting hours apart.
-const longestRetryDelay = time.Minute
+type (
+	handler      = func(context.Context, *Message) error
+	batchHandler = func(context.Context, []*Message) error
+)
 
-// HandlerError is a handler's failure that stopped a run. The message at Offset
-// and Index is unhandled, and is the first that the reader delivers next time.
-type HandlerError struct {
-	Stream string
-	Offset uint64
-	Index  int
-	Err    error
-}
-
-func (e *HandlerError) Error() string {
-	if e.Index > 0 {
-		return fmt.Sprintf("the handler failed at offset %d, index %d: %v", e.Offset, e.Index, e.Err)
-	}
-	return fmt.Sprintf("the handler failed at offset %d: %v", e.Offset, e.Err)
-}
-
-// Unwrap returns the handler's error.
-func (e *HandlerError) Unwrap() error { return e.Err }
-
-// PanicError is a handler's panic, which counts as its error.
-type PanicError struct {
-	Value any
-	Stack []byte
-}
-
-func (e *PanicError) Error() string { return fmt.Sprintf("panic: %v", e.Value) }
-
-type batchHandler = func(context.Context, []*Message) error
-
-// dispatcher gives one partition's pending messages to the user's handler, and
-// applies the failure policy. Its methods take two contexts: ctx is the handler's,
-// and stop ends the work between two calls.
+// dispatcher gives one partition's pending messages to the user's handler. Its methods
+// take two contexts: ctx is the handler's, and stop ends the work between two calls.
 type dispatcher struct {
 	*partition.Partition
+	*shared
+	crashes *crash.Tracker // nil without MaxCrashes
+
+	// repeats is set while the first pending message is one that a handler has failed on.
+	repeats          bool
+	parked, rejected atomic.Int64 // since the last report
+}
+
+// shared is what a reader's dispatchers have in common.
+type shared struct {
 	config      *ReaderConfig
 	hooks       *Hooks
 	deadLetters *deadLetters
+	control     control
+	slots       chan struct{} // one for each running handler, with Concurrency
+	gate        crash.Gate
 	onError     func(error)
-	tally       Tally // since the last report
+	log         *slog.Logger
 }
 
-// consume repeats step. It returns nil if it was only stopped.
-func (d *dispatcher) consume(stop context.Context, step step) error {
-	err := d.Consume(stop, func() error { return step(stop, d) })
-	if errors.Is(err, errLoopEnded) || errors.As(err, new(*HandlerError)) {
-		return err
+// work is one way to consume a partition.
+type work struct {
+	// step handles up to limit of the pending messages, of which there are some. It stops
+	// between two once stop has ended.
+	step func(ctx, stop context.Context, d *dispatcher, limit int) error
+	// alone replaces step for a message that must have no company. It is nil unless step
+	// runs several handlers at once.
+	alone func(ctx, stop context.Context, d *dispatcher, limit int) error
+	// reuse allows messages to be overwritten once they are handled.
+	reuse bool
+}
+
+// consume repeats the work. It returns nil if it was only stopped, and cursor.ErrAtStop
+// at the reader's end.
+func (d *dispatcher) consume(ctx, stop context.Context, w work) error {
+	for {
+		period, endPeriod, err := d.control.begin(stop, d)
+		if err != nil {
+			return nil
+		}
+		err = d.Consume(period, func() error { return d.step(ctx, period, w) })
+		if !errors.Is(err, errLoopEnded) && !errors.As(err, new(*HandlerError)) {
+			err = unlessEnded(period, err) // one that is final comes again
+		}
+		endPeriod()
+		if err != nil {
+			return err
+		}
 	}
-	return unlessEnded(stop, err)
 }
 
 // unlessEnded drops an error that the end of ctx may have caused.
@@ -72,46 +81,70 @@ func unlessEnded(ctx context.Context, err error) error {
 	return err
 }
 
-func (d *dispatcher) handleEach(ctx, stop context.Context, handler func(context.Context, *Message) error) error {
-	if err := d.Await(stop, d.config.ReuseBuffers); err != nil {
+func (d *dispatcher) step(ctx, stop context.Context, w work) error {
+	if err := d.Await(stop, w.reuse); err != nil {
 		return err
 	}
-	batch := make([]*Message, 1)
-	single := func(ctx context.Context, batch []*Message) error { return handler(ctx, batch[0]) }
-	first := handler
+	if d.repeats {
+		ctx = withRetry(ctx)
+	}
+	var err error
+	if d.crashes != nil {
+		err = d.stepCountingCrashes(ctx, stop, w)
+	} else {
+		err = w.step(ctx, stop, d, math.MaxInt)
+	}
+	d.repeats = err != nil && !errors.Is(err, ErrSequence)
+	return err
+}
+
+func (d *dispatcher) handleEach(ctx, stop context.Context, limit int, handle handler) error {
+	first := handle
 	if d.hooks.Handle != nil {
+		batch, single := make([]*Message, 1), singly(handle)
 		first = func(ctx context.Context, m *Message) error {
 			batch[0] = m
 			return d.call(ctx, single, batch)
 		}
 	}
-	failure := d.untilFailure(ctx, stop, first)
+	failure := d.untilFailure(ctx, stop, limit, first)
 	if failure == nil {
 		return nil
 	}
-	batch[0] = &d.Pending()[0]
-	return d.applyResult(ctx, stop, single, batch, failure)
+	return d.settleFirst(ctx, stop, singly(handle), []*Message{&d.Pending()[0]}, failure)
+}
+
+func singly(handle handler) batchHandler {
+	return func(ctx context.Context, batch []*Message) error { return handle(ctx, batch[0]) }
 }
 
 // untilFailure is the fast path. It guards against a panic once for all messages.
-func (d *dispatcher) untilFailure(ctx, stop context.Context, handler func(context.Context, *Message) error) (err error) {
+func (d *dispatcher) untilFailure(ctx, stop context.Context, limit int, handle handler) (err error) {
 	defer catchPanic(&err)
-	d.Each(stop, func(m *Message) bool {
-		err = handler(ctx, m)
+	d.Each(stop, limit, func(m *Message) bool {
+		err = handle(ctx, m)
 		return err == nil
 	})
 	return err
 }
 
-func (d *dispatcher) handleBatch(ctx, stop context.Context, limits BatchConfig, handler batchHandler) error {
+func (d *dispatcher) handleBatch(ctx, stop context.Context, limits BatchConfig, handle batchHandler) error {
 	batch, err := d.AwaitBatch(stop, limits.MaxMessages, limits.MaxBytes, limits.MaxWait)
 	if err != nil {
 		return err
 	}
-	return d.applyResult(ctx, stop, handler, batch, d.call(ctx, handler, batch))
+	// The handler may reorder its slice, or filter it in place.
+	return d.settleFirst(ctx, stop, handle, batch, d.call(ctx, handle, slices.Clone(batch)))
 }
 
-func (d *dispatcher) call(ctx context.Context, handler batchHandler, batch []*Message) (err error) {
+// settleFirst is settle for the first pending messages, and passes those that it can.
+func (d *dispatcher) settleFirst(ctx, stop context.Context, handle batchHandler, batch []*Message, result error) error {
+	unhandled, err := d.settle(ctx, stop, handle, batch, result)
+	d.AdvanceExcept(len(batch), unhandled)
+	return err
+}
+
+func (d *dispatcher) call(ctx context.Context, handle batchHandler, batch []*Message) (err error) {
 	if hook := d.hooks.Handle; hook != nil {
 		var done func(error)
 		ctx, done = hook(ctx, Handling{Stream: d.Stream(), Reader: d.config.Name, Messages: batch})
@@ -120,7 +153,7 @@ func (d *dispatcher) call(ctx context.Context, handler batchHandler, batch []*Me
 		}
 	}
 	defer catchPanic(&err)
-	return handler(ctx, batch)
+	return handle(ctx, batch)
 }
 
 func catchPanic(err *error) {
@@ -129,47 +162,9 @@ func catchPanic(err *error) {
 	}
 }
 
-// applyResult acts on the handler's result for the first pending messages. It returns
-// nil once they are handled, one way or another.
-func (d *dispatcher) applyResult(ctx, stop context.Context, handler batchHandler, batch []*Message, err error) error {
-	delay := d.config.RetryDelay
-	for retries := d.config.Retries; retries > 0 && err != nil && !final(err); retries-- {
-		d.onError(err)
-		if err := wake.Sleep(stop, delay); err != nil {
-			return err
-		}
-		delay = max(min(2*delay, longestRetryDelay), delay)
-		err = d.call(ctx, handler, batch)
-	}
-	if err != nil && ctx.Err() != nil { // the shutdown is to blame, not the messages
-		return ctx.Err()
-	}
-	if err != nil && !final(err) && d.config.OnFailure != nil {
-		d.onError(err)
-		err = d.config.OnFailure(err)
-	}
-	if request, ok := errors.AsType[*deadLetterRequest](err); ok && !errors.Is(err, ErrFenced) {
-		err = d.deadLetters.publish(ctx, request, batch, &d.tally)
-		if err != nil && ctx.Err() != nil {
-			return err
-		}
-	}
-	if err != nil {
-		first := &d.Pending()[0]
-		return &HandlerError{Stream: d.Stream(), Offset: first.Offset, Index: first.Index, Err: err}
-	}
-	d.Advance(len(batch))
-	return nil
-}
-
-// final reports whether an error is past the help of retries and OnFailure. A
-// fenced reader must stop: the messages are its successor's.
-func final(err error) bool {
-	return errors.As(err, new(*deadLetterRequest)) || errors.Is(err, ErrFenced)
-}
-
 func (d *dispatcher) report(handled int) {
-	d.tally.Handled = handled
-	d.hooks.Handled(d.tally)
-	d.tally.Parked, d.tally.Rejected = 0, 0
+	d.hooks.Handled(Tally{
+		Stream: d.Stream(), Reader: d.config.Name,
+		Handled: handled, Parked: int(d.parked.Swap(0)), Rejected: int(d.rejected.Swap(0)),
+	})
 }

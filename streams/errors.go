@@ -44,7 +44,8 @@ var (
 	// that it sent the same messages.
 	ErrUndeliverable = errors.New("the broker does not take the messages")
 	// ErrSequence is a named producer's message whose Sequence does not rise. It
-	// is also ErrInvalidMessage.
+	// is also ErrInvalidMessage. A handler that is retried may repeat its own messages, if
+	// it publishes with the context that it was given. They are skipped.
 	ErrSequence = fmt.Errorf("%w, out of sequence", ErrInvalidMessage)
 	// ErrNameTaken is an Exclusive producer that stopped because another has taken
 	// its Name. Over AMQP every named producer is exclusive.
@@ -62,6 +63,9 @@ var (
 	// ErrMixedGroup is a single active reader whose group is running on another
 	// transport. The two cannot see each other's election.
 	ErrMixedGroup = group.ErrMixed
+	// ErrCrashed is what the failure policy gets for a message that has reached
+	// ReaderConfig.MaxCrashes.
+	ErrCrashed = errors.New("the process died while it handled this message")
 	// ErrRunning is a second Messages, Run or RunBatches at the same time.
 	ErrRunning = errors.New("the reader is already running")
 )

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/runnel/runnel/internal/sequence"
 	"github.com/runnel/runnel/internal/superstream"
 	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/internal/wake"
@@ -49,7 +50,7 @@ type Producer struct {
 	// and no other lock is taken under it.
 	mu       sync.Mutex
 	buffered int
-	sequence uint64 // the last one accepted
+	accepted sequence.Accepted
 	// sizeLimit is the most that the broker takes of a split message's part, or 0 until
 	// that is known.
 	sizeLimit int

@@ -23,13 +23,18 @@ func (p *Producer) Send(ctx context.Context, m Message) error {
 	p.mu.Lock()
 	err = p.awaitRoom(ctx)
 	if err == nil {
-		err = p.checkSequence(m.Sequence, p.sequence)
+		err = p.checkSequence(ctx, m.Sequence, p.accepted.Last)
 	}
 	if err == nil {
 		p.enqueue(w, &m)
 	}
 	p.mu.Unlock()
 	return err
+}
+
+// SendAll is Send for several messages. It queues all or none.
+func (p *Producer) SendAll(ctx context.Context, messages ...Message) error {
+	return p.submit(ctx, messages, false)
 }
 
 // Publish queues messages and waits until they are confirmed. It queues all or
@@ -60,12 +65,12 @@ func (p *Producer) submit(ctx context.Context, messages []Message, wait bool) (e
 	if err := p.awaitRoom(ctx); err != nil {
 		return err
 	}
-	previous := p.sequence
+	previous := p.accepted.Last
 	for i := range messages {
-		if err := p.checkSequence(messages[i].Sequence, previous); err != nil {
+		if err := p.checkSequence(ctx, messages[i].Sequence, previous); err != nil {
 			return err
 		}
-		previous = messages[i].Sequence
+		previous = max(previous, messages[i].Sequence)
 	}
 	// Another partition's trouble must not hold this call up.
 	var used []*writer
@@ -124,8 +129,9 @@ func (p *Producer) validateLarge(m Message) error {
 	return m.Validate()
 }
 
-func (p *Producer) checkSequence(sequence, previous uint64) error {
-	if sequence > previous || p.config.Name == "" {
+// checkSequence lets a handler that is retried repeat what its earlier call has queued.
+func (p *Producer) checkSequence(ctx context.Context, sequence, previous uint64) error {
+	if sequence > previous || p.config.Name == "" || isRetry(ctx) && p.accepted.Has(sequence) {
 		return nil
 	}
 	return during("publish to", p.stream,
@@ -158,10 +164,13 @@ func (p *Producer) enqueue(w *writer, m *Message) {
 	m.Producer = p.stamp
 	if p.stamp != "" {
 		if p.config.Name == "" {
-			m.Sequence = p.sequence + 1
+			m.Sequence = p.accepted.Last + 1
 		}
-		p.sequence = m.Sequence
-		if m.Sequence <= w.stored {
+		repeated := m.Sequence <= p.accepted.Last
+		if !repeated {
+			p.accepted.Add(m.Sequence)
+		}
+		if repeated || m.Sequence <= w.stored {
 			p.stats.Skipped++
 			return
 		}

@@ -37,7 +37,8 @@ type Reader struct {
 	log         *slog.Logger
 	dispatchers []*dispatcher // one for each partition
 	byStream    map[string]*dispatcher
-	deadLetters *deadLetters
+	shared      *shared
+	ends        wake.Shared[[]uint64] // of the partitions, for WaitCaughtUp
 	guard       *group.TransportGuard // nil unless it is in a group
 
 	// Each goroutine has one owner, who ends its context:
@@ -47,6 +48,7 @@ type Reader struct {
 	//	a run                stop        one for each partition, which calls the handler,
 	//	                                 in a group the balancer, and one that closes runDone after those
 	//	a term in a group    term        timed saves, and the wait for revocation
+	//	a partition, Pause   period      with Concurrency, the handlers and one that fetches
 	//	Partition.Consume    its own     the cursor's watchdog
 	//
 	// Each context ends with the one above it. Messages puts the run itself on a
@@ -73,7 +75,7 @@ type Reader struct {
 	//	1. a checkpoint.Keeper's, also while CommitWith calls save; or that of deadLetters
 	//	2. the store's, if it has one
 	//	3. a sidestream.Cell's
-	//	4. any one of the others: mu, a Progress's, a Cursor's
+	//	4. any one of the others: mu, control's, a Progress's, a Tracker's, a Cursor's
 	mu      sync.Mutex
 	running bool
 	// runDone is closed when the last run has saved and left its partitions.
@@ -101,6 +103,14 @@ func (c *Client) openReader(ctx context.Context, stream string, config ReaderCon
 	if err != nil {
 		return nil, err
 	}
+	deadLetters, err := newDeadLetters(c, stream, config)
+	if err == nil && config.Parked {
+		stream = deadLetters.stream(parked)
+		partitions, super, err = deadLetters.find(ctx, stream)
+	}
+	if err != nil {
+		return nil, err
+	}
 	if config, err = config.withDefaults(super); err != nil {
 		return nil, err
 	}
@@ -116,7 +126,11 @@ func (c *Client) openReader(ctx context.Context, stream string, config ReaderCon
 	r := &Reader{
 		client: c, stream: stream, config: config, super: super, partitions: partitions, owner: rand.Text(),
 		log:      c.log.With("role", "reader", "reader", config.Name),
-		byStream: map[string]*dispatcher{}, deadLetters: newDeadLetters(c, stream), runDone: make(chan struct{}),
+		byStream: map[string]*dispatcher{}, runDone: make(chan struct{}),
+	}
+	r.shared = &shared{
+		config: &r.config, hooks: &c.hooks, deadLetters: deadLetters, slots: make(chan struct{}, config.Concurrency),
+		gate: c.gate, onError: r.noteError, log: r.log,
 	}
 	close(r.runDone)
 	r.life, r.endLife = context.WithCancelCause(r.reporting(context.Background()))
@@ -152,10 +166,7 @@ func (c *Client) storeOrDefault(store offsets.Store) offsets.Store {
 // newDispatcher wires the parts for one partition.
 func (r *Reader) newDispatcher(stream string) *dispatcher {
 	config, log := &r.config, r.log.With("stream", stream)
-	d := &dispatcher{
-		config: config, hooks: &r.client.hooks, deadLetters: r.deadLetters, onError: r.noteError,
-		tally: Tally{Stream: stream, Reader: config.Name},
-	}
+	d := &dispatcher{shared: r.shared, crashes: newTracker(config)}
 	stages := partition.Config{
 		Cursor: cursor.Config{
 			Transport: r.client.transport,
@@ -175,7 +186,10 @@ func (r *Reader) newDispatcher(stream string) *dispatcher {
 		}},
 		Store: config.Store, Name: config.Name,
 		Manual: config.ManualCommit, CommitEvery: config.CommitEvery, CommitInterval: config.CommitInterval,
-		Log: log, OnError: r.noteError,
+		Crashes: d.crashes, Log: log, OnError: r.noteError,
+	}
+	if config.Parked {
+		stages.Skips = skipForeignAndRepeated(config.Name)
 	}
 	if d.hooks.Handled != nil {
 		stages.OnHandled = d.report
@@ -254,6 +268,8 @@ func (r *Reader) checkCommit(m *Message) error {
 	switch {
 	case r.config.Name == "":
 		return invalidConfig("a reader without a Name has no checkpoint")
+	case r.config.Concurrency > 0:
+		return errCommitWithConcurrency
 	case r.grace.Err() != nil:
 		return ErrClosed
 	case r.byStream[m.Stream] == nil:
@@ -309,7 +325,7 @@ func (r *Reader) shutDown(ctx context.Context, handlerTime time.Duration) error 
 		failures[i] = r.dispatchers[i].Close(ctx, !fenced)
 		return nil // the other partitions are saved all the same
 	})
-	r.deadLetters.close()
+	r.shared.deadLetters.close()
 	// Only a store that ignores its context can hold the workers up.
 	wake.AwaitExit(&r.workers)
 	r.mu.Lock()

@@ -2,6 +2,7 @@ package streams
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"time"
 
@@ -52,20 +53,45 @@ type ReaderConfig struct {
 	// after that call returns, so it may still Commit.
 	OnActive func(stream string, active bool)
 
+	// Concurrency lets Run call up to so many handlers at once, over all partitions.
+	// Messages with the same Key are handled one after another and in order, and those
+	// without a Key in no order. A slow message holds up only its own key, until
+	// BufferBytes or 8,192 messages of its partition are waiting. It does not go with
+	// Messages, RunBatches or commits by hand. By default each partition has one handler.
+	Concurrency int
+
 	// Retries is how often a failing handler is called again for the same
-	// messages. By default it is not.
+	// messages, or RetryForever. By default it is not.
 	Retries int
 	// RetryDelay is the pause before the first retry, 100 milliseconds by default.
-	// It doubles with each, up to a minute.
+	// It doubles with each, up to MaxRetryDelay.
 	RetryDelay time.Duration
+	// MaxRetryDelay is a minute by default, or RetryDelay if that is longer.
+	MaxRetryDelay time.Duration
 	// OnFailure decides about an error that is left after the retries. It can be
 	// Park or Reject, or a function that returns the result of one of those. If the
 	// function returns nil, the messages are skipped. If it returns another error,
 	// or there is no function, the reader stops before them.
 	OnFailure func(error) error
+	// OnMessageFailure is OnFailure for a policy that needs the message. For a batch it is
+	// called with each message that failed. Set one of the two.
+	OnMessageFailure func(ctx context.Context, m *Message, err error) error
+	// MaxCrashes gives up on a message that kills the process. Once the process has died so
+	// many times in the handler's call for one message, that goes to the failure policy
+	// with ErrCrashed. Finding the message takes one or two crashes before those, and 1
+	// counts as 2. It needs a Name, and a Store that keeps whole checkpoints.
+	MaxCrashes int
+	// DeadLetters is what STREAM.parked and STREAM.dlq are declared with, if they are
+	// missing. By default they keep everything.
+	DeadLetters StreamConfig
+	// Parked makes the reader deliver the messages that a reader of its Name has parked,
+	// instead of the stream's own. It reads STREAM.parked with a checkpoint of its own, by
+	// default from First until End, so a message that it parks again waits for the next time.
+	Parked bool
 
 	// ReuseBuffers lets the reader overwrite a message and its body once it is
-	// handled, which is much faster. Keep one with Clone. RunBatches ignores it.
+	// handled, which is much faster. Keep one with Clone. RunBatches and
+	// Concurrency ignore it.
 	ReuseBuffers bool
 	// Prefetch caps how far the broker sends ahead: in chunks over the stream
 	// protocol, and in messages over AMQP. By default BufferBytes decides.
@@ -102,23 +128,30 @@ const (
 	defaultCommitInterval = time.Second            // little to repeat after a crash, and little load
 	defaultRetryDelay     = 100 * time.Millisecond // outlasts a blip, and hardly holds a partition up
 	defaultAbandonAfter   = 5 * time.Minute        // outlasts a producer's reconnect
+	defaultMaxRetryDelay  = time.Minute            // keeps retries from drifting hours apart
 	maxFilters            = 256
+	maxConcurrency        = 10_000
 )
 
 func (c ReaderConfig) withDefaults(super bool) (ReaderConfig, error) {
 	c.CommitEvery = cmp.Or(c.CommitEvery, 100_000)
 	c.CommitInterval = cmp.Or(c.CommitInterval, defaultCommitInterval)
 	c.RetryDelay = cmp.Or(c.RetryDelay, defaultRetryDelay)
+	c.MaxRetryDelay = cmp.Or(c.MaxRetryDelay, max(defaultMaxRetryDelay, c.RetryDelay))
+	c.RetryDelay = min(c.RetryDelay, c.MaxRetryDelay)
 	c.BufferBytes = cmp.Or(c.BufferBytes, transport.DefaultBufferBytes)
 	c.AssemblyBytes = cmp.Or(c.AssemblyBytes, 1<<30)
 	c.AbandonAfter = cmp.Or(c.AbandonAfter, defaultAbandonAfter)
 	c.Filters = slices.Clone(c.Filters)
+	if c.Parked {
+		c.From, c.Until = cmp.Or(c.From, First()), cmp.Or(c.Until, End())
+	}
 	return c, cmp.Or(c.From.validate(super), c.Until.validate(super), c.validate())
 }
 
 func (c ReaderConfig) validate() error {
 	switch {
-	case min(c.CommitEvery, c.Retries, c.Prefetch, c.BufferBytes) < 0 || c.AssemblyBytes < 0 ||
+	case min(c.CommitEvery, c.Retries, c.Prefetch, c.BufferBytes, c.Concurrency, c.MaxCrashes) < 0 || c.AssemblyBytes < 0 ||
 		min(c.CommitInterval, c.RetryDelay, c.AbandonAfter) < 0:
 		return invalidConfig("a reader's counts, sizes and times must not be negative")
 	case !slices.Contains([]cursor.Kind{cursor.Unset, cursor.AtEnd, cursor.AtOffset, cursor.AtTime}, c.Until.at.Kind):
@@ -127,6 +160,14 @@ func (c ReaderConfig) validate() error {
 		return invalidConfig("Until is %v, which lies in the future", c.Until)
 	case c.Name == "" && (c.Store != nil || c.ManualCommit || c.SingleActive):
 		return invalidConfig("Store, ManualCommit and SingleActive need a Name")
+	case c.Name == "" && (c.MaxCrashes > 0 || c.Parked):
+		return invalidConfig("MaxCrashes and Parked need a Name")
+	case c.Concurrency > maxConcurrency:
+		return invalidConfig("Concurrency is %d, and the limit is %d", c.Concurrency, maxConcurrency)
+	case c.Concurrency > 0 && c.ManualCommit:
+		return errCommitWithConcurrency
+	case c.OnFailure != nil && c.OnMessageFailure != nil:
+		return invalidConfig("set OnFailure or OnMessageFailure, not both")
 	case c.MatchUnfiltered && len(c.Filters) == 0:
 		return invalidConfig("MatchUnfiltered needs Filters")
 	case len(c.Filters) > maxFilters:
@@ -141,6 +182,16 @@ func (c ReaderConfig) validate() error {
 		return checkName("a reader's Name", c.Name)
 	}
 	return nil
+}
+
+var errCommitWithConcurrency = invalidConfig("with Concurrency the reader saves by itself, as a commit could pass messages that are not yet handled")
+
+// policy returns the failure policy, or nil.
+func (c *ReaderConfig) policy() func(context.Context, *Message, error) error {
+	if c.OnFailure != nil {
+		return func(_ context.Context, _ *Message, err error) error { return c.OnFailure(err) }
+	}
+	return c.OnMessageFailure
 }
 
 // selector returns the exact filter, or nil if there is none.

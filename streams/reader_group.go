@@ -52,7 +52,7 @@ func (r *Reader) watchElection(ctx context.Context) {
 
 // runInGroup reads a partition whenever this member is elected, until stop ends or
 // the reading does. It calls done as soon as no more handlers will run.
-func (r *Reader) runInGroup(stop context.Context, d *dispatcher, seat *group.Seat, step step, done func(error)) error {
+func (r *Reader) runInGroup(stop context.Context, d *dispatcher, seat *group.Seat, consume consumer, done func(error)) error {
 	elector, _ := transport.Find[transport.Elector](r.client.transport)
 	membership := group.Membership{Elector: elector, Seat: seat, Reconnector: r.reconnector(d.Stream()), Config: transport.MemberConfig{
 		Stream: d.Stream(), Group: r.config.Name, Witness: group.Stream(r.stream, r.config.Name), Owner: r.owner,
@@ -72,7 +72,7 @@ func (r *Reader) runInGroup(stop context.Context, d *dispatcher, seat *group.Sea
 			return r.rejoinIfFenced(unlessEnded(term, err))
 		}
 		r.announce(d.Stream(), true)
-		err = r.serveTerm(term, d, step)
+		err = r.serveTerm(term, d, consume)
 		if err == nil && errors.Is(context.Cause(term), group.ErrMoving) {
 			// Even shares are not worth a repeat, so a move waits for the store.
 			err = unlessEnded(stop, retry.Forever(stop, func() error { return saveUnless(stop, d, lost) }))
@@ -88,7 +88,7 @@ func (r *Reader) runInGroup(stop context.Context, d *dispatcher, seat *group.Sea
 	return unlessEnded(stop, err)
 }
 
-func (r *Reader) serveTerm(term context.Context, d *dispatcher, step step) error {
+func (r *Reader) serveTerm(term context.Context, d *dispatcher, consume consumer) error {
 	term, endTerm := context.WithCancel(term)
 	var (
 		saves   sync.WaitGroup
@@ -100,7 +100,7 @@ func (r *Reader) serveTerm(term context.Context, d *dispatcher, step step) error
 			endTerm()
 		}
 	})
-	err := d.consume(term, step)
+	err := consume(term, d)
 	endTerm()
 	saves.Wait()
 	return cmp.Or(err, saveErr)

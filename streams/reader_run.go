@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"slices"
 	"sync"
 
 	"github.com/runnel/runnel/internal/cursor"
@@ -16,30 +17,65 @@ var errLoopEnded = errors.New("the loop ended")
 
 // Run calls handler for each message. A message is handled when it returns nil.
 // It may also return Park or Reject; for other errors see ReaderConfig.Retries
-// and OnFailure. Calls for one partition never overlap, and those for different
-// partitions do.
+// and OnFailure. Calls for different partitions overlap, and those for one partition
+// only with ReaderConfig.Concurrency.
 //
 // Run returns nil at Until or when the reader is closed, and the error of ctx if
 // that ends. It waits for running handlers, whose context ends with ctx. So to
 // stop without interrupting a handler, close the reader instead of ending ctx.
 func (r *Reader) Run(ctx context.Context, handler func(ctx context.Context, m *Message) error) error {
-	handlerCtx, cancel := wake.Either(ctx, r.grace)
-	defer cancel()
-	return r.run(ctx, func(stop context.Context, d *dispatcher) error { return d.handleEach(handlerCtx, stop, handler) })
+	return r.run(ctx, r.eachMessage(handler, func(ctx context.Context, m *Message) (func(context.Context, *Message) error, error) {
+		return nil, handler(ctx, m)
+	}))
+}
+
+// RunInOrder is Run for results that must keep their order in spite of Concurrency. It
+// calls prepare as Run calls a handler, and then emit with the result: for one message of
+// a partition at a time, in the partition's order. A message is handled when emit returns
+// nil, so prepare may be called again for a result that a stop kept from emit. Both can
+// fail as a handler does.
+func RunInOrder[T any](ctx context.Context, r *Reader,
+	prepare func(ctx context.Context, m *Message) (T, error), emit func(ctx context.Context, m *Message, result T) error,
+) error {
+	both := func(ctx context.Context, m *Message) error {
+		result, err := prepare(ctx, m)
+		if err != nil {
+			return err
+		}
+		return emit(ctx, m, result)
+	}
+	return r.run(ctx, r.eachMessage(both, func(ctx context.Context, m *Message) (handler, error) {
+		result, err := prepare(ctx, m)
+		return func(ctx context.Context, m *Message) error { return emit(ctx, m, result) }, err
+	}))
+}
+
+// eachMessage takes the same handler in two forms, and uses the second with Concurrency.
+func (r *Reader) eachMessage(whole handler, staged stagedHandler) work {
+	oneByOne := func(ctx, stop context.Context, d *dispatcher, limit int) error {
+		return d.handleEach(ctx, stop, limit, whole)
+	}
+	if r.config.Concurrency == 0 {
+		return work{step: oneByOne, reuse: r.config.ReuseBuffers}
+	}
+	return work{alone: oneByOne, step: func(ctx, stop context.Context, d *dispatcher, limit int) error {
+		return d.handleConcurrently(ctx, stop, limit, staged)
+	}}
 }
 
 // RunBatches is Run for several messages of one partition at a time. A batch is
-// handled, retried, parked or left unhandled as a whole.
+// handled, retried, parked or left unhandled as a whole, unless the handler names the
+// messages that failed with FailMessage.
 func (r *Reader) RunBatches(ctx context.Context, limits BatchConfig, handler func(ctx context.Context, batch []*Message) error) error {
 	limits, err := limits.withDefaults()
 	if err != nil {
 		return during("read", r.stream, err)
 	}
-	handlerCtx, cancel := wake.Either(ctx, r.grace)
-	defer cancel()
-	return r.run(ctx, func(stop context.Context, d *dispatcher) error {
-		return d.handleBatch(handlerCtx, stop, limits, handler)
-	})
+	return r.run(ctx, work{step: func(ctx, stop context.Context, d *dispatcher, limit int) error {
+		limits := limits
+		limits.MaxMessages = min(limits.MaxMessages, limit)
+		return d.handleBatch(ctx, stop, limits, handler)
+	}})
 }
 
 // Messages returns the messages for a range loop. One counts as handled when the
@@ -53,6 +89,7 @@ func (r *Reader) Messages(ctx context.Context) iter.Seq2[*Message, error] {
 		type offer struct {
 			stop context.Context
 			*dispatcher
+			limit int
 		}
 		var (
 			offers = make(chan offer)
@@ -61,17 +98,14 @@ func (r *Reader) Messages(ctx context.Context) iter.Seq2[*Message, error] {
 		)
 		go func() {
 			defer close(offers)
-			result = r.run(ctx, func(stop context.Context, d *dispatcher) error {
-				if err := d.Await(stop, r.config.ReuseBuffers); err != nil {
-					return err
-				}
+			result = r.run(ctx, work{reuse: r.config.ReuseBuffers, step: func(_, stop context.Context, d *dispatcher, limit int) error {
 				select {
-				case offers <- offer{stop, d}:
+				case offers <- offer{stop, d, limit}:
 					return <-taken
 				case <-stop.Done():
 					return nil
 				}
-			})
+			}})
 		}()
 
 		taking := false
@@ -85,7 +119,7 @@ func (r *Reader) Messages(ctx context.Context) iter.Seq2[*Message, error] {
 		}()
 		for o := range offers {
 			taking = true
-			more := o.Each(o.stop, func(m *Message) bool { return yield(m, nil) })
+			more := o.Each(o.stop, o.limit, func(m *Message) bool { return yield(m, nil) })
 			if !more {
 				return
 			}
@@ -98,13 +132,31 @@ func (r *Reader) Messages(ctx context.Context) iter.Seq2[*Message, error] {
 	}
 }
 
-// step handles some of a partition's messages. It stops between two once stop has
-// ended, and returns cursor.ErrAtStop at the reader's end.
-type step func(stop context.Context, d *dispatcher) error
+// consumer reads a partition until stop ends, as dispatcher.consume does.
+type consumer func(stop context.Context, d *dispatcher) error
 
-// run drives every partition on a goroutine of its own, until all are at their
+func (r *Reader) run(ctx context.Context, w work) error {
+	if r.config.Concurrency > 0 && w.alone == nil {
+		return during("read", r.stream, invalidConfig("Concurrency works with Run, and not with Messages or RunBatches"))
+	}
+	handlers, cancel := wake.Either(ctx, r.grace)
+	defer cancel()
+	for {
+		err := r.drive(ctx, func(stop context.Context, d *dispatcher) error { return d.consume(handlers, stop, w) })
+		// A seek may have moved a partition that was at its end.
+		moved := slices.ContainsFunc(r.dispatchers, func(d *dispatcher) bool { return d.Active() && d.HasTarget() })
+		if errors.Is(err, errLoopEnded) {
+			return nil
+		}
+		if err != nil || !moved || r.life.Err() != nil {
+			return err
+		}
+	}
+}
+
+// drive consumes every partition on a goroutine of its own, until all are at their
 // end, one fails, ctx ends or the reader is closed.
-func (r *Reader) run(ctx context.Context, step step) error {
+func (r *Reader) drive(ctx context.Context, consume consumer) error {
 	previous, runDone, err := r.beginRun()
 	if err != nil {
 		return err
@@ -143,9 +195,9 @@ func (r *Reader) run(ctx context.Context, step step) error {
 			handling.Add(1)
 			leaving.Go(func() {
 				if r.config.SingleActive {
-					done(r.runInGroup(stop, d, balancer.Seat(d.Stream()), step, done))
+					done(r.runInGroup(stop, d, balancer.Seat(d.Stream()), consume, done))
 				} else {
-					done(d.consume(stop, step))
+					done(consume(stop, d))
 				}
 			})
 		}
@@ -168,8 +220,10 @@ func (r *Reader) runResult(ctx context.Context, failure error) error {
 	case errors.As(failure, new(*HandlerError)) && !errors.Is(failure, ErrFenced):
 		r.noteError(failure) // another run may get past it
 		return failure
-	case errors.Is(cause, ErrClosed), errors.Is(failure, errLoopEnded):
+	case errors.Is(cause, ErrClosed):
 		return nil
+	case errors.Is(failure, errLoopEnded):
+		return failure
 	case cause != nil:
 		return cause
 	case failure == nil || ctx.Err() != nil && !errors.Is(failure, ErrFenced):

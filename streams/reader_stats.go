@@ -13,6 +13,8 @@ type ReaderStats struct {
 	Stream, Name string
 	// Running is true during Messages, Run or RunBatches.
 	Running bool
+	// Paused is true between Pause and Resume.
+	Paused bool
 	// InFlight and Lag are the sums over the partitions.
 	InFlight   int
 	Lag        uint64
@@ -56,6 +58,7 @@ func (r *Reader) Stats(ctx context.Context) ReaderStats {
 		stats.InFlight += p.InFlight
 		stats.Lag += p.Lag
 	}
+	stats.Paused = r.shared.control.paused()
 	stats.Reconnects, stats.Abandoned = r.reconnects.Load(), r.abandoned.Load()
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -66,18 +69,12 @@ func (r *Reader) Stats(ctx context.Context) ReaderStats {
 // WaitCaughtUp waits until the reader has handled every message that the stream
 // holds now, or has reached Until. The reader must be running on another
 // goroutine, unless nothing is left. For a partition in which it stands by, it
-// waits for the group's checkpoint instead.
+// waits for the group's checkpoint instead. Concurrent calls share their questions to
+// the broker.
 func (r *Reader) WaitCaughtUp(ctx context.Context) error {
 	waiting, cancel := wake.Either(r.reporting(ctx), r.life)
 	defer cancel()
-	ends := make([]uint64, len(r.dispatchers))
-	err := wake.ForEach(waiting, len(ends), func(ctx context.Context, i int) error {
-		return retry.Forever(ctx, func() error {
-			end, err := r.client.transport.End(ctx, r.dispatchers[i].Stream())
-			ends[i] = end.Next
-			return err
-		})
-	})
+	ends, err := r.ends.Do(waiting, r.findEnds)
 	if err == nil {
 		err = wake.ForEach(waiting, len(ends), func(ctx context.Context, i int) error { return r.dispatchers[i].AwaitPosition(ctx, ends[i]) })
 	}
@@ -85,4 +82,15 @@ func (r *Reader) WaitCaughtUp(ctx context.Context) error {
 		err = context.Cause(r.life)
 	}
 	return during("catch up with", r.stream, err)
+}
+
+func (r *Reader) findEnds(ctx context.Context) ([]uint64, error) {
+	ends := make([]uint64, len(r.dispatchers))
+	return ends, wake.ForEach(ctx, len(ends), func(ctx context.Context, i int) error {
+		return retry.Forever(ctx, func() error {
+			end, err := r.client.transport.End(ctx, r.dispatchers[i].Stream())
+			ends[i] = end.Next
+			return err
+		})
+	})
 }

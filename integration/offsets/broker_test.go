@@ -94,7 +94,7 @@ func (p protocols) newKey(t *testing.T, reader string) offsets.Key {
 
 func (p protocols) runSuite(t *testing.T, store offsets.Store, offsetOnly bool) {
 	offsetstest.Run(t, func(*testing.T) offsetstest.Fixture {
-		return offsetstest.Fixture{Store: store, NewKey: p.newKey, OffsetOnly: offsetOnly}
+		return offsetstest.Fixture{Store: store, NewKey: p.newKey, OffsetOnly: offsetOnly, Whole: !offsetOnly}
 	})
 }
 

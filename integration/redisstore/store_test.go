@@ -56,7 +56,7 @@ func newKey() (key offsets.Key, name string) {
 
 func testSuite(t *testing.T, addr string) {
 	offsetstest.Run(t, func(t *testing.T) offsetstest.Fixture {
-		return offsetstest.Fixture{Store: open(t, redis.Options{Addr: addr})}
+		return offsetstest.Fixture{Store: open(t, redis.Options{Addr: addr}), Whole: true}
 	})
 }
 

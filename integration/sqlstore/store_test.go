@@ -100,7 +100,7 @@ func TestNewChecksItsArguments(t *testing.T) {
 
 func testSuite(t *testing.T, dsn string) {
 	offsetstest.Run(t, func(t *testing.T) offsetstest.Fixture {
-		return offsetstest.Fixture{Store: newFixture(t, dsn).Store}
+		return offsetstest.Fixture{Store: newFixture(t, dsn).Store, Whole: true}
 	})
 }
 

@@ -22,6 +22,9 @@ func (k *Keeper) load(ctx context.Context, claim bool) (loaded offsets.Checkpoin
 	if claim {
 		load = claimer.Claim
 	}
+	if _, peeks := k.store.(offsets.Peeker); !peeks {
+		return load(ctx, k.key)
+	}
 	err = alarm.Unless(ctx, k.Transport, func(ctx context.Context) (err error) {
 		loaded, err = load(ctx, k.key)
 		return err

@@ -29,6 +29,8 @@ type Keeper struct {
 	progress *Progress
 	// manual keeps handled messages out of a checkpoint until they are committed.
 	manual bool
+	// Crashes, if set before the first save, gives that part of each checkpoint.
+	Crashes func() offsets.Crashes
 
 	// lock is held across calls of the store, and is taken before the Progress's.
 	lock wake.Lock
@@ -40,9 +42,9 @@ type Keeper struct {
 	// which may lie ahead of this reader, and which no save goes back from.
 	unclaimed bool
 	floor     Place
-	// A store that does not know Checkpoint.Index drops it, and would then refuse a
-	// move from a checkpoint that has one. Neither is set until the store has shown which it does.
-	keepsIndex, dropsIndex bool
+	// A store that knows only a checkpoint's basic fields drops the others, and would then
+	// refuse a move from one that has them. Neither is set until the store has shown which it does.
+	keepsAll, keepsBasics atomic.Bool
 }
 
 // NewKeeper returns a keeper that needs Load before it saves.
@@ -100,19 +102,49 @@ func (k *Keeper) SaveStart(ctx context.Context, start offsets.Checkpoint) error 
 }
 
 // Save stores all that is handled, if that changes anything. It tries once.
-func (k *Keeper) Save(ctx context.Context) error { return k.save(ctx, Place{}) }
+func (k *Keeper) Save(ctx context.Context) error { return k.save(ctx, nil) }
 
-// save stores a place no earlier than the one given.
-func (k *Keeper) save(ctx context.Context, place Place) error {
+// Seek stores a place that may be earlier, and makes it the progress's target.
+func (k *Keeper) Seek(ctx context.Context, target offsets.Checkpoint) error {
 	return k.locked(ctx, func() error {
 		if !k.progress.State().Active {
 			return errInactive
 		}
-		checkpoint := k.storable(k.progress.checkpoint(place, !k.manual))
+		err := k.claim(ctx)
+		if err == nil {
+			err = k.write(ctx, k.storable(target))
+		}
+		if err == nil {
+			k.floor = Place{}
+			k.progress.SetTarget(&target)
+		}
+		return err
+	})
+}
+
+// placeAfter needs the lock held, or else a seek could come between it and the save.
+func (k *Keeper) placeAfter(m *transport.Message) (Place, error) {
+	if m == nil {
+		return Place{}, nil
+	}
+	return k.progress.placeAfter(m.Offset, m.Index)
+}
+
+// save stores a place that is no earlier than the one after m, if there is an m.
+func (k *Keeper) save(ctx context.Context, m *transport.Message) error {
+	return k.locked(ctx, func() error {
+		place, err := k.placeAfter(m)
+		if err != nil {
+			return err
+		}
+		if !k.progress.State().Active {
+			return errInactive
+		}
+		checkpoint := k.checkpoint(place, !k.manual)
 		if k.stored != nil && *k.stored == checkpoint {
 			return nil
 		}
-		err := k.claim(ctx)
+		err = k.claim(ctx)
 		if err == nil && !PlaceOf(checkpoint).before(k.floor) {
 			err = k.write(ctx, checkpoint)
 		}
@@ -125,20 +157,16 @@ func (k *Keeper) save(ctx context.Context, place Place) error {
 
 // Commit stores the place after a delivered message, riding out passing failures.
 func (k *Keeper) Commit(ctx context.Context, m *transport.Message) error {
-	place, err := k.progress.placeAfter(m.Offset, m.Index)
-	if err != nil {
-		return err
-	}
-	return retry.Call(ctx, func() error { return k.save(ctx, place) })
+	return retry.Call(ctx, func() error { return k.save(ctx, m) })
 }
 
 // CommitWith leaves the storing of the place after a delivered message to store.
 func (k *Keeper) CommitWith(ctx context.Context, m *transport.Message, store func(context.Context, offsets.Move) error) error {
-	place, err := k.progress.placeAfter(m.Offset, m.Index)
-	if err != nil {
-		return err
-	}
 	return k.locked(ctx, func() error {
+		place, err := k.placeAfter(m)
+		if err != nil {
+			return err
+		}
 		if !k.progress.State().Active {
 			return errInactive
 		}
@@ -149,16 +177,16 @@ func (k *Keeper) CommitWith(ctx context.Context, m *transport.Message, store fun
 		if k.stored != nil {
 			from = new(*k.stored)
 		}
-		if from != nil && !PlaceOf(*from).before(place) {
+		if from != nil && k.progress.Target() == nil && !PlaceOf(*from).before(place) {
 			return fmt.Errorf("%w: it has already passed offset %d", offsets.ErrFenced, m.Offset)
 		}
-		to := k.storable(k.progress.checkpoint(place, false))
+		to := k.checkpoint(place, false)
 		if err := store(ctx, offsets.Move{Key: k.key, From: from, To: to}); err != nil {
 			return err
 		}
 		k.stored = &to
 		k.progress.saved(to)
-		k.checkIndex(ctx) // not before, when the caller's transaction may have the only connection
+		k.checkFields(ctx) // not before, when the caller's transaction may have the only connection
 		return nil
 	})
 }
@@ -191,33 +219,47 @@ func (k *Keeper) write(ctx context.Context, checkpoint offsets.Checkpoint) (err 
 		return k.storeError("save", err)
 	}
 	k.stored, k.inDoubt = &checkpoint, nil
-	if swaps {
-		k.checkIndex(ctx)
-	}
+	k.checkFields(ctx)
 	return nil
 }
 
-// checkIndex reads the first checkpoint with an Index back. If that fails, it does
-// so with the next.
-func (k *Keeper) checkIndex(ctx context.Context) {
-	if k.stored.Index == 0 || k.keepsIndex {
+// checkFields reads the first checkpoint back that has more than the basic fields. If that
+// fails, it does so with the next.
+func (k *Keeper) checkFields(ctx context.Context) {
+	basics := basicsOf(*k.stored)
+	if k.keepsAll.Load() || *k.stored == basics {
 		return
 	}
-	held, err := Peek(ctx, k.store, k.key)
-	if err != nil {
-		return
-	}
-	without := *k.stored
-	without.Index = 0
-	k.keepsIndex, k.dropsIndex = held.Index > 0, held == without
-	if k.dropsIndex {
-		k.stored = &without
+	held, err := k.store.Load(ctx, k.key)
+	switch {
+	case err != nil:
+	case held != basicsOf(held):
+		k.keepsAll.Store(true)
+	case held.Next == basics.Next:
+		k.keepsBasics.Store(true)
+		k.stored = &basics
 	}
 }
 
+func basicsOf(c offsets.Checkpoint) offsets.Checkpoint {
+	return offsets.Checkpoint{Next: c.Next, Fingerprint: c.Fingerprint, Passed: c.Passed, Since: c.Since}
+}
+
+// DropsFields reports whether the store has shown that it keeps only a checkpoint's basic
+// fields, and so neither Ahead nor Crashes.
+func (k *Keeper) DropsFields() bool { return k.keepsBasics.Load() }
+
+func (k *Keeper) checkpoint(place Place, handled bool) offsets.Checkpoint {
+	checkpoint := k.progress.checkpoint(place, handled)
+	if k.Crashes != nil && k.progress.Target() == nil {
+		checkpoint.Crashes = k.Crashes()
+	}
+	return k.storable(checkpoint)
+}
+
 func (k *Keeper) storable(checkpoint offsets.Checkpoint) offsets.Checkpoint {
-	if k.dropsIndex {
-		checkpoint.Index = 0
+	if k.DropsFields() {
+		return basicsOf(checkpoint)
 	}
 	return checkpoint
 }

@@ -36,6 +36,15 @@ type Progress struct {
 	// The complete split messages and the bundles that no checkpoint has passed.
 	spans   []scan.Span
 	bundles []Bundle
+
+	// dropped counts the places that were forgotten, so that a message keeps its number.
+	dropped int
+	// done marks the pending messages that were handled before an earlier one. It may be
+	// shorter than places. Those that are no longer pending are in ahead.
+	done  []bool
+	ahead Ranges
+	// target is where a seek has moved the checkpoint, until reading starts there.
+	target *offsets.Checkpoint
 }
 
 // Fetched is what a partition adds to its pending messages.
@@ -57,7 +66,26 @@ func (p *Progress) Reset(start offsets.Checkpoint, finished bool) {
 	place := PlaceOf(start)
 	p.places, p.before, p.after, p.committed = p.places[:0], place, place, place
 	p.since, p.finished, p.incomplete, p.spans, p.bundles = start.Since, finished, start.Next, nil, nil
+	p.done, p.ahead = nil, decodeRanges(place.id(), start.Ahead)
 	p.handled.Store(0)
+	if p.target != nil && *p.target == start {
+		p.target = nil
+	}
+}
+
+// SetTarget makes a checkpoint stand for the progress until Reset starts there. With nil
+// it takes that back.
+func (p *Progress) SetTarget(target *offsets.Checkpoint) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.target = target
+}
+
+// Target returns what SetTarget has set, or nil.
+func (p *Progress) Target() *offsets.Checkpoint {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.target
 }
 
 // Handled returns how many of the pending messages are done.
@@ -84,10 +112,23 @@ func (p *Progress) Finish() {
 func (p *Progress) Extend(f Fetched) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.before = p.reached()
-	p.places = append(slices.Delete(p.places, 0, int(p.handled.Swap(0))), f.Places...)
+	p.forgetHandled()
+	p.places = append(p.places, f.Places...)
 	p.spans, p.bundles = append(p.spans, f.Spans...), append(p.bundles, f.Bundles...)
 	p.after, p.incomplete = later(p.after, f.After), f.Incomplete
+}
+
+// forgetHandled needs the lock held.
+func (p *Progress) forgetHandled() {
+	p.before = p.reached()
+	handled := int(p.handled.Swap(0))
+	if handled == len(p.places) {
+		p.places = p.places[:0]
+	} else {
+		p.places = p.places[handled:]
+	}
+	p.dropped, p.done = p.dropped+handled, p.done[min(handled, len(p.done)):]
+	p.ahead = p.ahead.from(p.before.id())
 }
 
 // reached returns the place before the first unhandled message. The lock is held.
@@ -137,6 +178,9 @@ func (p *Progress) placeAfter(offset uint64, index int) (Place, error) {
 func (p *Progress) checkpoint(place Place, handled bool) offsets.Checkpoint {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.target != nil {
+		return *p.target
+	}
 	place = later(p.committed, place)
 	if handled {
 		place = later(place, p.reached())
@@ -154,6 +198,7 @@ func (p *Progress) checkpoint(place Place, handled bool) offsets.Checkpoint {
 	if place.Next == 0 {
 		checkpoint.Since = p.since
 	}
+	checkpoint.Ahead = p.allAhead().from(place.id()).encode(place.id())
 	return checkpoint
 }
 
@@ -179,5 +224,9 @@ type State struct {
 func (p *Progress) State() State {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.target != nil {
+		position := PlaceOf(*p.target).Position()
+		return State{Active: p.active, Position: position, Fetched: position}
+	}
 	return State{p.active, p.finished, p.reached().Position(), p.after.Next, len(p.places) - int(p.handled.Load())}
 }

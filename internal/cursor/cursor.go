@@ -44,7 +44,7 @@ type Config struct {
 }
 
 // Cursor is used by one goroutine at a time. Another may run Watch, and any may
-// call CheckNow and Close.
+// call Locate, CheckNow and Close.
 type Cursor struct {
 	config Config
 
@@ -82,8 +82,8 @@ func New(config Config) *Cursor { return &Cursor{config: config, check: wake.New
 // Config.From. It returns the start.
 func (c *Cursor) Place(ctx context.Context, stored *offsets.Checkpoint) (start offsets.Checkpoint, err error) {
 	c.Disconnect()
-	c.broken, c.failure, c.target, c.firstLink = nil, nil, transport.End{}, nil
-	locate := locator{transport: c.config.Transport, stream: c.config.Link.Stream, selects: c.config.Selects}
+	c.broken, c.target = nil, transport.End{}
+	locate := c.locator()
 	if stored != nil {
 		start = *stored
 	} else if start, err = locate.start(ctx, c.config.From); err != nil {
@@ -92,8 +92,7 @@ func (c *Cursor) Place(ctx context.Context, stored *offsets.Checkpoint) (start o
 	if c.stop, err = locate.stop(ctx, c.config.Until); err != nil {
 		return start, err
 	}
-	c.next, c.since = start.Next, start.Since
-	c.last = checkpoint.PlaceOf(start).Mark
+	c.Seek(start)
 	if stored == nil {
 		c.firstLink = new(c.firstPosition())
 	}
@@ -101,6 +100,22 @@ func (c *Cursor) Place(ctx context.Context, stored *offsets.Checkpoint) (start o
 		c.target, err = locate.findEnd(ctx)
 	}
 	return start, err
+}
+
+func (c *Cursor) locator() *locator {
+	return &locator{transport: c.config.Transport, stream: c.config.Link.Stream, selects: c.config.Selects}
+}
+
+// Locate returns the checkpoint that would start the cursor at a position.
+func (c *Cursor) Locate(ctx context.Context, position Position) (offsets.Checkpoint, error) {
+	return c.locator().start(ctx, position)
+}
+
+// Seek moves the start, and keeps the stop.
+func (c *Cursor) Seek(start offsets.Checkpoint) {
+	c.Disconnect()
+	c.failure, c.firstLink = nil, nil
+	c.next, c.since, c.last = start.Next, start.Since, checkpoint.PlaceOf(start).Mark
 }
 
 // Next returns the offset where fetching goes on.

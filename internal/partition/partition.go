@@ -12,6 +12,7 @@ import (
 
 	"github.com/runnel/runnel/internal/bundle"
 	"github.com/runnel/runnel/internal/checkpoint"
+	"github.com/runnel/runnel/internal/crash"
 	"github.com/runnel/runnel/internal/cursor"
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/split"
@@ -25,6 +26,8 @@ import (
 type Config struct {
 	Cursor cursor.Config
 	Split  split.Limits
+	// Skips, if set, sees each whole message in order, and leaves it out by returning true.
+	Skips func(*transport.Message) bool
 
 	// Store keeps the checkpoint of Name, and is nil if there is none.
 	Store offsets.Store
@@ -34,6 +37,8 @@ type Config struct {
 	Manual         bool
 	CommitEvery    int
 	CommitInterval time.Duration
+	// Crashes, if set, is kept with the checkpoint.
+	Crashes *crash.Tracker
 
 	Log *slog.Logger
 	// OnError sees the failures to save that will be tried again.
@@ -43,7 +48,7 @@ type Config struct {
 }
 
 // Partition belongs to one goroutine at a time, which calls the handler. Others may
-// call Stream, Keeper, Save, SaveOnTime, Stats, AwaitPosition and Close.
+// call Stream, Keeper, Save, SaveOnTime, Stats, AwaitPosition, Locate, Seek and Close.
 type Partition struct {
 	config    Config
 	key       offsets.Key
@@ -82,6 +87,9 @@ func New(config Config) *Partition {
 		p.keeper = checkpoint.NewKeeper(config.Store, p.key, &p.progress, config.Manual)
 		p.keeper.Transport, p.keeper.FromFirst = config.Cursor.Transport, config.Cursor.From.Kind == cursor.AtFirst
 	}
+	if config.Crashes != nil {
+		p.keeper.Crashes = config.Crashes.Record
+	}
 	return p
 }
 
@@ -106,9 +114,11 @@ func (p *Partition) Activate(ctx context.Context) (err error) {
 	}
 	// If nobody else has been here since, what this reader knows is more recent.
 	if !unchanged || !p.placed || p.config.Manual {
+		p.progress.SetTarget(nil)
 		err = p.place(ctx, stored)
 		p.placed = err == nil
 	}
+	p.config.Crashes.Start(stored)
 	p.progress.SetActive(err == nil)
 	return err
 }
@@ -125,10 +135,14 @@ func (p *Partition) place(ctx context.Context, stored *offsets.Checkpoint) error
 		p.config.Log.Warn("runnel: the reader has nothing to read, since it has an Until, and From is Next by default; " +
 			"to read what the stream holds, set From to streams.First(), and delete the checkpoint that a named reader now has")
 	}
+	p.startAt(start)
+	return p.cursor.Connect(ctx)
+}
+
+func (p *Partition) startAt(start offsets.Checkpoint) {
 	p.forget()
 	p.progress.Reset(start, p.cursor.AtStop())
 	p.start, p.unsaved = checkpoint.PlaceOf(start), 0
-	return p.cursor.Connect(ctx)
 }
 
 // forget drops the place, and all that was fetched from it on.
@@ -142,30 +156,40 @@ func (p *Partition) forget() {
 // step or of a save. A step handles some of the pending messages.
 func (p *Partition) Consume(ctx context.Context, step func() error) error {
 	defer p.report()
+	p.startAtTarget()
 	stopWatching := wake.Go(ctx, p.cursor.Watch)
 	defer stopWatching()
 	for ctx.Err() == nil {
 		if err := step(); err != nil {
 			return err
 		}
-		p.report()
-		if p.keeper != nil && p.keeper.Superseded() { // at a commit, whose caller may go on
-			return offsets.ErrFenced
-		}
-		if p.savesItself() && p.unsaved >= p.config.CommitEvery {
-			ctx := waiting.WithLog(ctx, p.config.Log, "reading", "is paused", "unsaved_limit", p.config.CommitEvery)
-			if err := retry.Forever(ctx, func() error { return p.Save(ctx) }); err != nil {
-				return err
-			}
-			p.unsaved = 0
+		if err := p.account(ctx); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// Save tries once to store all that is handled, unless that is left to commits.
+// account reports the handled messages, and saves if there are enough of them.
+func (p *Partition) account(ctx context.Context) error {
+	p.report()
+	if p.keeper != nil && p.keeper.Superseded() { // at a commit, whose caller may go on
+		return offsets.ErrFenced
+	}
+	if p.savesItself() && p.unsaved >= p.config.CommitEvery {
+		ctx := waiting.WithLog(ctx, p.config.Log, "reading", "is paused", "unsaved_limit", p.config.CommitEvery)
+		if err := retry.Forever(ctx, func() error { return p.Save(ctx) }); err != nil {
+			return err
+		}
+		p.unsaved = 0
+	}
+	return nil
+}
+
+// Save tries once to store all that is handled, unless that is left to commits, and the
+// record of crashes.
 func (p *Partition) Save(ctx context.Context) error {
-	if !p.savesItself() {
+	if !p.savesItself() && p.config.Crashes == nil {
 		return nil
 	}
 	return p.keeper.Save(ctx)
@@ -209,8 +233,12 @@ func (p *Partition) SaveOnTime(ctx context.Context) error {
 	}
 }
 
-// Disconnect ends the link of a partition that is being handed over.
-func (p *Partition) Disconnect() { p.cursor.Disconnect() }
+// Disconnect ends the link of a partition that is being handed over. The next save tells
+// of a clean stop.
+func (p *Partition) Disconnect() {
+	p.cursor.Disconnect()
+	p.config.Crashes.Stop()
+}
 
 // Deactivate frees what a standby has no use for. With keepPlace it keeps its
 // place, which may be ahead of the checkpoint, for the next Activate.
@@ -225,6 +253,7 @@ func (p *Partition) Deactivate(ctx context.Context, keepPlace bool) error {
 // Close ends the link and, with save, stores the checkpoint of an active partition.
 func (p *Partition) Close(ctx context.Context, save bool) (err error) {
 	p.cursor.Close()
+	p.config.Crashes.Stop()
 	if p.keeper == nil {
 		return nil
 	}

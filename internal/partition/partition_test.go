@@ -46,7 +46,7 @@ func TestTheCheckpointFollowsByCountAndPassesWhatIsFilteredOut(t *testing.T) {
 	var seen []uint64
 	err := p.Consume(t.Context(), func() error {
 		err := p.Await(t.Context(), false)
-		p.Each(t.Context(), func(*transport.Message) bool { seen = append(seen, saved()); return true })
+		p.Each(t.Context(), 9, func(*transport.Message) bool { seen = append(seen, saved()); return true })
 		return err
 	})
 	assert.ErrorIs(t, err, cursor.ErrAtStop)

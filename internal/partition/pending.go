@@ -20,6 +20,9 @@ const (
 // Pending returns the messages that are fetched and not yet handled.
 func (p *Partition) Pending() []transport.Message { return p.pending[p.progress.Handled():] }
 
+// Number returns a number that grows whenever the first pending message is handled.
+func (p *Partition) Number() int { return p.progress.Number() }
+
 // Await returns once messages are pending, or cursor.ErrAtStop at the stop. With
 // reuse it may overwrite those that are handled.
 func (p *Partition) Await(ctx context.Context, reuse bool) error {
@@ -79,7 +82,7 @@ func PassFiltered(ctx context.Context, partitions ...*Partition) {
 
 // passFiltered gives up at a match or an error, which the next run meets again.
 func (p *Partition) passFiltered(ctx context.Context) {
-	if !p.savesItself() || !p.progress.State().Active || len(p.Pending()) > 0 {
+	if !p.savesItself() || !p.progress.State().Active || len(p.Pending()) > 0 || p.HasTarget() {
 		return
 	}
 	for end := p.cursor.SeekEnd(ctx); (p.cursor.Next() < end || p.unselected()) && len(p.Pending()) == 0; {
@@ -89,10 +92,11 @@ func (p *Partition) passFiltered(ctx context.Context) {
 	}
 }
 
-// Each offers the pending messages one by one, until a save is due or ctx ends. It
-// returns false if handle refused one, which stays pending.
-func (p *Partition) Each(ctx context.Context, handle func(*transport.Message) bool) bool {
+// Each offers up to limit pending messages one by one, until a save is due or ctx ends.
+// It returns false if handle refused one, which stays pending.
+func (p *Partition) Each(ctx context.Context, limit int, handle func(*transport.Message) bool) bool {
 	messages, reports := p.Pending(), p.config.OnHandled != nil
+	messages = messages[:min(len(messages), limit)]
 	if p.savesItself() {
 		messages = messages[:min(len(messages), max(p.config.CommitEvery-p.unsaved, 0))]
 	}
@@ -114,6 +118,10 @@ func (p *Partition) Each(ctx context.Context, handle func(*transport.Message) bo
 // Advance marks the next n pending messages as handled.
 func (p *Partition) Advance(n int) {
 	p.progress.Advance(n)
+	p.count(n)
+}
+
+func (p *Partition) count(n int) {
 	p.unsaved += n
 	p.unreported += n
 }

@@ -23,17 +23,31 @@ const (
 	maxBatchOverhead = 64 << 20
 )
 
-// fill selects some of what is fetched, after fetching once if nothing is. That may
-// add nothing to what is pending.
+// fill adds the next messages to those pending. There may be none.
 func (p *Partition) fill(ctx context.Context, reuse bool) error {
+	rest := p.Pending()
+	selected, err := p.next(ctx, reuse && len(rest) == 0)
+	if err != nil {
+		return err
+	}
+	if len(rest) > 0 {
+		selected = append(rest, selected...)
+	}
+	p.pending = selected
+	return nil
+}
+
+// next selects some of what is fetched, after fetching once if nothing is, and adds
+// their places to the progress.
+func (p *Partition) next(ctx context.Context, reuse bool) ([]transport.Message, error) {
 	if !p.unselected() {
 		if err := p.fetch(ctx, reuse); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	if !p.backfilled {
 		if err := p.assembler.Backfill(ctx, p.config.Cursor.Transport, p.fetched, p.wants); err != nil {
-			return err
+			return nil, err
 		}
 		p.backfilled = true
 	}
@@ -47,10 +61,6 @@ func (p *Partition) fill(ctx context.Context, reuse bool) error {
 	if p.unselected() {
 		selected = p.selectBundled(selected, reuse)
 	}
-	if rest := p.Pending(); len(rest) > 0 {
-		selected = append(rest, selected...)
-	}
-	p.pending = selected
 
 	// Until its first fetch, the cursor's mark may be of a bundle that is half handled.
 	if last := p.cursor.Last(); !p.unselected() && last.Next <= p.cursor.Next() {
@@ -58,13 +68,32 @@ func (p *Partition) fill(ctx context.Context, reuse bool) error {
 	} else if len(added.Places) > 0 {
 		added.After = added.Places[len(added.Places)-1]
 	}
+	selected = p.skip(selected)
 	added.Incomplete, added.Spans = p.assembler.Oldest(p.cursor.Next()), p.assembler.TakeSpans()
 	if p.keeper == nil { // only a save would ever drop them
 		added.Spans, added.Bundles = nil, added.Bundles[:0]
 	}
 	p.progress.Extend(*added)
 	added.After = checkpoint.Place{}
-	return nil
+	return selected, nil
+}
+
+// skip leaves out the messages that were handled ahead of the checkpoint, or that the
+// reader does not want, and their places.
+func (p *Partition) skip(selected []transport.Message) []transport.Message {
+	ahead, skips := p.progress.Ahead(), p.config.Skips
+	if len(ahead) == 0 && skips == nil {
+		return selected
+	}
+	places, kept := p.added.Places, 0
+	for i := range selected {
+		if m := &selected[i]; (skips == nil || !skips(m)) && !ahead.Has(m) {
+			selected[kept], places[kept] = *m, places[i]
+			kept++
+		}
+	}
+	p.added.Places = places[:kept]
+	return selected[:kept]
 }
 
 // expandedBytes adds up the memory that messages have taken beyond the bytes that arrived.
@@ -128,7 +157,7 @@ func (p *Partition) selectPlain() []transport.Message {
 // plain ones between those.
 func (p *Partition) selectBundled(first []transport.Message, reuse bool) []transport.Message {
 	var selected []transport.Message
-	if reuse && len(p.Pending()) == 0 {
+	if reuse {
 		clear(p.unpacked)
 		selected = p.unpacked[:0]
 	}

@@ -36,26 +36,25 @@ func testSave(t *testing.T, f Fixture) {
 	}
 }
 
-// testIndex has checkpoints that differ in nothing else.
-func testIndex(t *testing.T, f Fixture) {
-	key := f.key(t, "reader")
-	for _, index := range []int{1, math.MaxUint16, 0, 7} {
-		checkpoint := at(5)
-		checkpoint.Index = index
-		f.save(t, key, checkpoint)
-		f.requireHolds(t, key, checkpoint)
+// testFields has checkpoints that differ in one field alone.
+func testFields(t *testing.T, f Fixture) {
+	key, plain := f.key(t, "reader"), offsets.Checkpoint{Next: 5}
+	variants := []offsets.Checkpoint{{Next: 5, Fingerprint: 1}, {Next: 5, Passed: 6}}
+	if f.Whole {
+		variants = append(variants,
+			offsets.Checkpoint{Next: 5, Index: math.MaxUint16}, offsets.Checkpoint{Next: 5, Ahead: strings.Repeat("A-_", 10_000)},
+			offsets.Checkpoint{Next: 5, Note: `it's "a" note`},
+			offsets.Checkpoint{Next: 5, Crashes: offsets.Crashes{Starts: 1, Offset: math.MaxInt64, Index: 2, Calls: 3}})
 	}
-	swapper, swaps := f.Store.(offsets.Swapper)
-	if !swaps || f.OffsetOnly {
-		return
+	for _, held := range variants {
+		f.save(t, key, held)
+		f.requireHolds(t, key, held)
+		if swapper, swaps := f.Store.(offsets.Swapper); swaps && !f.OffsetOnly {
+			require.ErrorIs(t, swapper.Swap(t.Context(), offsets.Move{Key: key, From: &plain, To: at(9)}), offsets.ErrFenced)
+			require.NoError(t, swapper.Swap(t.Context(), offsets.Move{Key: key, From: &held, To: plain}))
+			f.requireHolds(t, key, plain)
+		}
 	}
-	held, next := offsets.Checkpoint{Next: 5, Index: 1}, offsets.Checkpoint{Next: 5, Index: 2}
-	f.save(t, key, held)
-	for _, from := range []offsets.Checkpoint{{Next: 5}, {Next: 5, Index: 3}} {
-		require.ErrorIs(t, swapper.Swap(t.Context(), offsets.Move{Key: key, From: &from, To: next}), offsets.ErrFenced, "from %+v", from)
-	}
-	require.NoError(t, swapper.Swap(t.Context(), offsets.Move{Key: key, From: &held, To: next}))
-	f.requireHolds(t, key, next)
 }
 
 func testRewind(t *testing.T, f Fixture) {

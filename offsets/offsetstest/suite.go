@@ -23,6 +23,10 @@ type Fixture struct {
 	// OffsetOnly describes the broker's own tracking, which keeps nothing but
 	// Next, and whose Delete fails with errors.ErrUnsupported.
 	OffsetOnly bool
+	// Whole describes a store that keeps every field of a checkpoint, as one does that stores
+	// its JSON. Pipes and MaxCrashes need that. Otherwise the suite uses only Next,
+	// Fingerprint, Passed and Since.
+	Whole bool
 }
 
 // Run runs the suite, and the tests of each optional interface that the store
@@ -34,7 +38,7 @@ func Run(t *testing.T, open func(t *testing.T) Fixture) {
 	}
 	run("Missing", testMissing)
 	run("Save", testSave)
-	run("Index", testIndex)
+	run("Fields", testFields)
 	run("Rewind", testRewind)
 	run("Delete", testDelete)
 	run("IndependentKeys", testIndependentKeys)

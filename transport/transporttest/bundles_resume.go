@@ -76,17 +76,20 @@ func (bundleTests) CommitHandlesTheMessageBeforeABreak(f *fixture) {
 	f.Equal(numbers(3, 6), bodies(f.drain(reader)))
 }
 
-// storeWithoutIndex has a column for each of the other fields, and compares whole
+// basicStore has a column for each basic field, and compares whole
 // checkpoints.
-type storeWithoutIndex struct{ offsets.Memory }
+type basicStore struct{ offsets.Memory }
 
-func (s *storeWithoutIndex) Save(ctx context.Context, key offsets.Key, checkpoint offsets.Checkpoint) error {
-	checkpoint.Index = 0
-	return s.Memory.Save(ctx, key, checkpoint)
+func (s *basicStore) Save(ctx context.Context, key offsets.Key, checkpoint offsets.Checkpoint) error {
+	return s.Memory.Save(ctx, key, basicsOf(checkpoint))
 }
 
-func (s *storeWithoutIndex) Swap(ctx context.Context, move offsets.Move) error {
-	move.To.Index = 0
+func basicsOf(c offsets.Checkpoint) offsets.Checkpoint {
+	return offsets.Checkpoint{Next: c.Next, Fingerprint: c.Fingerprint, Passed: c.Passed, Since: c.Since}
+}
+
+func (s *basicStore) Swap(ctx context.Context, move offsets.Move) error {
+	move.To = basicsOf(move.To)
 	return s.Memory.Swap(ctx, move)
 }
 
@@ -95,7 +98,7 @@ func (bundleTests) CommitWith(f *fixture) {
 	for _, store := range []interface {
 		offsets.Store
 		offsets.Swapper
-	}{&offsets.Memory{}, &storeWithoutIndex{}} {
+	}{&offsets.Memory{}, &basicStore{}} {
 		config := whole(named())
 		config.Store, config.ManualCommit = store, true
 		for next := 0; next < len(want); next += 2 {
@@ -113,7 +116,7 @@ func (bundleTests) CommitWith(f *fixture) {
 
 func (bundleTests) StoreThatDropsTheIndex(f *fixture) {
 	stream, config := f.bundled(3, 10), whole(named())
-	config.Store, config.CommitEvery = &storeWithoutIndex{}, 2
+	config.Store, config.CommitEvery = &basicStore{}, 2
 	f.stopAt(stream, config, 10)
 	f.Equal(numbers(9, 13), bodies(f.read(stream, config)))
 

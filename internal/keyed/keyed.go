@@ -1,0 +1,157 @@
+// Package keyed handles one partition's messages side by side, and in order for each key.
+package keyed
+
+import (
+	"context"
+	"errors"
+
+	"github.com/runnel/runnel/transport"
+)
+
+// Config connects a run to its messages and its handler.
+type Config struct {
+	// Slots has room for one value for each call of Handle that may run at a time. Several
+	// runs can share it.
+	Slots chan struct{}
+	// MaxBytes bounds the messages from the first unfinished one to the last fetched.
+	MaxBytes int
+
+	// Fetch returns the next messages, or an error, after which it is not called again.
+	// Its calls do not overlap.
+	Fetch func(context.Context) ([]transport.Message, error)
+	// Handle runs on a goroutine of its own, and its context ends when the run is ending.
+	// If it returns a function, the message is finished by that instead: on Run's
+	// goroutine, once all before it are finished.
+	Handle func(stop context.Context, m *transport.Message) (inOrder func() error, err error)
+	// Finished is told of each finished message by its number, from 0, on Run's goroutine.
+	Finished func(stop context.Context, number int) error
+	// MustFillGaps is asked when a run that was stopped has finished some messages and not
+	// all before them. If it returns true, the run handles those before it ends.
+	MustFillGaps func() bool
+}
+
+// Run handles messages until stop ends, one fails, or Fetch has failed and all are
+// finished. It waits for the calls that it started, and returns their errors and the
+// messages that are unfinished, in order.
+func Run(stop context.Context, config Config) (unfinished []*transport.Message, err error) {
+	ctx, halt := context.WithCancel(stop)
+	defer halt()
+	r := &run{Config: config, ctx: ctx, halt: halt, fetched: make(chan []transport.Message, 1), results: make(chan *task, cap(config.Slots))}
+	r.dispatch()
+	if last := r.window.lastFinished(); last >= 0 && len(r.failures) == 0 && config.MustFillGaps() {
+		r.startsBefore = last
+		r.dispatch()
+	}
+	return r.window.unfinishedMessages(), errors.Join(r.failures...)
+}
+
+// run belongs to Run's goroutine. The others talk to it through its channels.
+type run struct {
+	Config
+	ctx  context.Context
+	halt context.CancelFunc
+
+	window              window
+	fetched             chan []transport.Message // empty after an error
+	fetching, exhausted bool
+	results             chan *task
+	running             int
+	// startsBefore is the number below which messages are started although ctx has ended.
+	startsBefore int
+	failures     []error
+}
+
+func (r *run) dispatch() {
+	for {
+		var (
+			ended <-chan struct{}
+			slots chan struct{}
+		)
+		if r.ctx.Err() == nil {
+			ended = r.ctx.Done()
+			r.fetchIfRoom()
+		}
+		if r.mayStart() {
+			slots = r.Slots
+		} else if r.running == 0 && !r.fetching {
+			return
+		}
+		select {
+		case slots <- struct{}{}:
+			r.start()
+		case t := <-r.results:
+			r.running--
+			r.complete(t)
+		case messages := <-r.fetched:
+			r.fetching, r.exhausted = false, len(messages) == 0
+			r.window.add(messages)
+		case <-ended:
+		}
+	}
+}
+
+// maxUnfinished bounds the gaps that a checkpoint may have to list.
+const maxUnfinished = 8192
+
+func (r *run) fetchIfRoom() {
+	w, slots := &r.window, cap(r.Slots)
+	full := w.bytes >= r.MaxBytes || w.unfinished >= max(maxUnfinished, slots) || len(w.ready) >= slots
+	if r.fetching || r.exhausted || full {
+		return
+	}
+	r.fetching = true
+	go func() {
+		messages, _ := r.Fetch(r.ctx)
+		r.fetched <- messages
+	}()
+}
+
+func (r *run) mayStart() bool {
+	ready := r.window.ready
+	return len(ready) > 0 && (r.ctx.Err() == nil || ready[0].number < r.startsBefore)
+}
+
+// start holds a slot.
+func (r *run) start() {
+	if !r.mayStart() { // select may have picked the slot over the end of ctx
+		<-r.Slots
+		return
+	}
+	t := r.window.takeReady()
+	r.running++
+	go func() {
+		t.inOrder, t.err = r.Handle(r.ctx, t.message)
+		<-r.Slots
+		r.results <- t
+	}()
+}
+
+func (r *run) complete(t *task) {
+	if t.err != nil {
+		r.fail(t.err)
+		return
+	}
+	r.window.release(t)
+	if t.inOrder == nil {
+		r.finish(t)
+	}
+	for first := r.window.first(); first != nil && first.released && first.err == nil; first = r.window.first() {
+		if first.err = first.inOrder(); first.err != nil {
+			r.fail(first.err)
+		} else {
+			r.finish(first)
+		}
+	}
+}
+
+func (r *run) finish(t *task) {
+	r.window.finish(t)
+	if err := r.Finished(r.ctx, t.number); err != nil && r.ctx.Err() == nil {
+		r.fail(err)
+	}
+}
+
+func (r *run) fail(err error) {
+	r.failures, r.startsBefore = append(r.failures, err), 0
+	r.halt()
+}

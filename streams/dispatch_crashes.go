@@ -1,0 +1,79 @@
+package streams
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/runnel/runnel/internal/crash"
+	"github.com/runnel/runnel/internal/retry"
+)
+
+var errStoreTooPlain = fmt.Errorf("%w: MaxCrashes needs a Store that keeps whole checkpoints, and this one drops Crashes", errors.ErrUnsupported)
+
+// stepCountingCrashes takes one step of the work as the tracker plans it.
+func (d *dispatcher) stepCountingCrashes(ctx, stop context.Context, w work) error {
+	plan := d.crashes.Plan(d.Pending())
+	if plan.Crashes > 0 {
+		return d.passCrashed(ctx, stop, plan.Crashes)
+	}
+	step := w.step
+	switch {
+	case plan.Alone:
+		leave, err := d.gate.EnterAlone(stop)
+		if err != nil {
+			return err
+		}
+		defer leave()
+		if w.alone != nil {
+			step = w.alone
+		}
+	case w.alone == nil: // or else each call enters by itself
+		if err := d.gate.Enter(stop); err != nil {
+			return err
+		}
+		defer d.gate.Leave()
+	}
+
+	d.crashes.Begin(plan)
+	defer d.crashes.Cancel()
+	if plan.Save {
+		if err := d.saveCrashes(stop); err != nil {
+			return err
+		}
+	}
+	before := d.Number()
+	err := step(ctx, stop, d, plan.Limit)
+	if d.Number() != before && d.crashes.Returned() && plan.Alone {
+		return errors.Join(err, d.saveCrashes(stop)) // before another handler can crash
+	}
+	return err
+}
+
+func (d *dispatcher) saveCrashes(stop context.Context) error {
+	err := retry.Forever(stop, func() error { return d.Save(stop) })
+	if err == nil && d.Keeper().DropsFields() {
+		return errStoreTooPlain
+	}
+	return err
+}
+
+// passCrashed gives the first pending message to the failure policy, and not to the handler.
+func (d *dispatcher) passCrashed(ctx, stop context.Context, crashes int) error {
+	m := &d.Pending()[0]
+	cause := fmt.Errorf("%w %d times", ErrCrashed, crashes)
+	d.log.Warn("runnel: the process died again and again while it handled one message, which goes to the failure policy",
+		"stream", d.Stream(), "offset", m.Offset, "index", m.Index, "crashes", crashes)
+	if err := d.decide(ctx, failure{[]*Message{m}, cause}); err != nil {
+		return err
+	}
+	d.Advance(1)
+	return d.saveCrashes(stop)
+}
+
+func newTracker(config *ReaderConfig) *crash.Tracker {
+	if config.MaxCrashes == 0 {
+		return nil
+	}
+	return crash.NewTracker(config.MaxCrashes, config.CommitEvery)
+}

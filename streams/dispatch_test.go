@@ -1,0 +1,103 @@
+package streams
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/runnel/runnel/offsets"
+	"github.com/runnel/runnel/transport"
+	"github.com/runnel/runnel/transport/memory"
+)
+
+func readerOf(t *testing.T, count int, config ReaderConfig) *Reader {
+	client := quietClient(t, memory.New())
+	producer, err := client.NewProducer(t.Context(), "s", ProducerConfig{})
+	require.NoError(t, err)
+	require.NoError(t, producer.Publish(t.Context(), make([]Message, count)...))
+	config.From, config.Until = First(), End()
+	reader, err := client.NewReader(t.Context(), "s", config)
+	require.NoError(t, err)
+	return reader
+}
+
+func TestEndlessRetriesPauseNoLongerThanTheCap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader := readerOf(t, 1, ReaderConfig{Retries: RetryForever, RetryDelay: time.Second, MaxRetryDelay: 5 * time.Second})
+		began, calls := time.Now(), 0
+		require.NoError(t, reader.Run(t.Context(), func(context.Context, *Message) error {
+			calls++
+			if calls <= 1003 {
+				return assert.AnError
+			}
+			return nil
+		}))
+		assert.Equal(t, (1+2+4+1000*5)*time.Second, time.Since(began))
+	})
+}
+
+type countingStore struct {
+	offsets.Memory
+	saves atomic.Int32
+}
+
+func (s *countingStore) Swap(ctx context.Context, move offsets.Move) error {
+	s.saves.Add(1)
+	return s.Memory.Swap(ctx, move)
+}
+
+func TestMaxCrashesCostsAHealthyReaderOneSave(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var saves [2]int32
+		for i := range saves {
+			store := new(countingStore)
+			reader := readerOf(t, 5000, ReaderConfig{Name: "r", Store: store, MaxCrashes: 3 * i})
+			require.NoError(t, reader.Run(t.Context(), func(context.Context, *Message) error { return nil }))
+			require.NoError(t, reader.Close())
+			saves[i] = store.saves.Load()
+		}
+		assert.Equal(t, saves[0]+1, saves[1])
+	})
+}
+
+func TestOneKillSlowsAReaderOnlyBriefly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := new(offsets.Memory)
+		require.NoError(t, store.Save(t.Context(), offsets.Key{Stream: "s", Reader: "r"}, offsets.Checkpoint{Crashes: offsets.Crashes{Starts: 1}}))
+		reader := readerOf(t, 1011, ReaderConfig{Name: "r", Store: store, MaxCrashes: 3, Concurrency: 100})
+		began := time.Now()
+		require.NoError(t, reader.Run(t.Context(), func(context.Context, *Message) error { time.Sleep(time.Second); return nil }))
+		assert.Equal(t, (11+10)*time.Second, time.Since(began), "11 messages singly, and the rest 100 at a time")
+	})
+}
+
+func TestConcurrentCallersOfWaitCaughtUpShareTheirQuestions(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		broker := &slowEnds{Transport: memory.New()}
+		reader, err := quietClient(t, broker).NewReader(t.Context(), "s", ReaderConfig{From: Offset(0)})
+		require.NoError(t, err)
+		var callers sync.WaitGroup
+		for range 32 {
+			callers.Go(func() { assert.NoError(t, reader.WaitCaughtUp(t.Context())) })
+		}
+		callers.Wait()
+		assert.LessOrEqual(t, broker.asked.Load(), int32(2))
+	})
+}
+
+type slowEnds struct {
+	transport.Transport
+	asked atomic.Int32
+}
+
+func (s *slowEnds) End(ctx context.Context, stream string) (transport.End, error) {
+	s.asked.Add(1)
+	time.Sleep(time.Millisecond)
+	return s.Transport.End(ctx, stream)
+}
