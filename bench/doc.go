@@ -18,8 +18,9 @@
 // The benchmarks whose names start with Bundle run their own peers, so that
 // -bench Bundle gives every ratio of theirs.
 //
-// An operation is one message, confirmed or handled, except in Scale and
-// BundleScale, where it is a whole run. CPU time and allocations are those of this
+// An operation is one message, confirmed or handled, except in Scale, BundleScale,
+// Concurrency, Pipe and CaughtUp, where it is a whole run. The last three report a ratio
+// of their own. CPU time and allocations are those of this
 // process, so they leave out the broker. The flags -vendor.* and -amqp091.* tune
 // the peers.
 package bench

@@ -20,6 +20,10 @@ func measures(benchmark string) []measure {
 		return []measure{{"p50-ns", "p50, ms", 1e-6}, {"p99-ns", "p99, ms", 1e-6}}
 	case "Scale", "BundleScale":
 		return []measure{{"ns/op", "seconds", 1e-9}, {"peak-heap-B", "peak heap, MB", 1e-6}}
+	case "Concurrency", "Pipe", "CaughtUp":
+		return []measure{{"rate/s", "a second", 1}, {"base/s", "compared with", 1}, {"ratio", "ratio", 1}}
+	case "OpenProducer":
+		return []measure{{"ns/op", "ms", 1e-6}}
 	case "BundleCompression":
 		return []measure{
 			{"msg/s", "publish, k msg/s", 1e-3}, {"read-msg/s", "read, k msg/s", 1e-3},

@@ -13,6 +13,8 @@ func TestChaosDeliveryThroughCutsAndKills(t *testing.T) {
 
 func TestChaosProducerThroughKillsOfItsProcess(t *testing.T) { crashTrial(t, 1_000_000, 20) }
 
+func TestChaosPipeThroughKills(t *testing.T) { pipeTrial(t, 1_000_000, 20) }
+
 func TestChaosProjectionThroughKills(t *testing.T) { projectionTrial(t, 20) }
 
 func TestChaosSplitMessageThroughCuts(t *testing.T) { splitTrial(t, 100<<20, 10) }

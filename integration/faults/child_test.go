@@ -29,6 +29,7 @@ type job struct {
 	Stall   *stall
 	Idle    *idleReader
 	Crash   *crash
+	Pipe    *piping
 }
 
 func runChild() int {
@@ -67,6 +68,8 @@ func doJob(ctx context.Context) error {
 		return j.Stall.run(ctx, client, j.Stream)
 	case j.Crash != nil:
 		return j.Crash.run(ctx, client, j.Stream)
+	case j.Pipe != nil:
+		return j.Pipe.run(ctx, client, j.Stream)
 	default:
 		return j.Idle.run(ctx, client, j.Stream)
 	}
