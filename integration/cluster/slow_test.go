@@ -3,6 +3,7 @@ package cluster_test
 import (
 	"context"
 	"log/slog"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -24,6 +25,31 @@ func TestAHandlerThatOutlastsTheBrokersTimeouts(t *testing.T) {
 	setEnv(t, c.Nodes[0], "rabbit", "consumer_timeout", timeout, 30*time.Minute)
 	setEnv(t, c.Nodes[0], "rabbit", "channel_tick_interval", time.Second, time.Minute)
 	slowHandler{takes: 2*timeout + 2*time.Second, stepDownWait: 500 * time.Millisecond}.run(t, c.Broker)
+}
+
+// pauseOn has more messages waiting than the reader may take in.
+func (s slowHandler) pauseOn(t *testing.T, p protocol, node *testbroker.Node) {
+	client := dial(t, p.url(node))
+	stream := declare(t, client, streams.StreamConfig{})
+	producer := newProducer(t, client, stream, streams.ProducerConfig{})
+	var changes atomic.Int32
+	reader := follow(t, dial(t, p.url(node)), stream, streams.ReaderConfig{
+		Name: "group", SingleActive: true, Prefetch: 2, OnActive: func(string, bool) { changes.Add(1) },
+	})
+	publish(t, producer, "before")
+	require.Equal(t, "before", reader.next(t))
+	reader.Pause()
+	for n := range 20 {
+		publish(t, producer, strconv.Itoa(n))
+	}
+	time.Sleep(s.takes)
+	require.Empty(t, reader.bodies)
+	reader.Resume()
+	for n := range 20 {
+		require.Equal(t, strconv.Itoa(n), reader.next(t))
+	}
+	assert.EqualValues(t, 1, changes.Load(), "it kept its partition")
+	assert.Zero(t, reader.Stats(within(t)).Reconnects)
 }
 
 // setEnv changes a setting on every node, for connections made until the test ends.
@@ -53,6 +79,10 @@ func (s slowHandler) run(t *testing.T, b *testbroker.Broker) {
 		t.Run("and returns", func(t *testing.T) {
 			t.Parallel()
 			s.runOn(t, p, b.Nodes[0], false)
+		})
+		t.Run("or a pause does", func(t *testing.T) {
+			t.Parallel()
+			s.pauseOn(t, p, b.Nodes[0])
 		})
 		t.Run("and its client dies", func(t *testing.T) {
 			t.Parallel()
