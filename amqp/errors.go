@@ -14,9 +14,10 @@ import (
 )
 
 var (
-	errNoReplica = fmt.Errorf("%w: the stream has no running replica", transport.ErrUnavailable)
-	errCancelled = fmt.Errorf("%w: the broker cancelled the consumer", transport.ErrUnavailable)
-	errInUse     = fmt.Errorf("%w: it is in use", transport.ErrUnavailable)
+	errNoReplica  = fmt.Errorf("%w: the stream has no running replica", transport.ErrUnavailable)
+	errAckTimeout = fmt.Errorf("%w: a delivery waited for longer than the broker's consumer_timeout", transport.ErrUnavailable)
+	errCancelled  = fmt.Errorf("%w: the broker cancelled the consumer", transport.ErrUnavailable)
+	errInUse      = fmt.Errorf("%w: it is in use", transport.ErrUnavailable)
 	// errProtocol marks a connection that ended over something it carried. On a
 	// reading connection that is a message which does not fit the protocol.
 	errProtocol = errors.New("protocol failure")
@@ -130,6 +131,8 @@ func classify(refusal *amqp091.Error) error {
 			kind = transport.ErrConflict
 		case starts("exchange '"):
 			return errInUse
+		case starts("delivery acknowledgement on channel"):
+			return errAckTimeout
 		case starts("message size"):
 			return sizeError(text)
 		case starts("cannot declare queue '"):

@@ -3,6 +3,7 @@ package amqp
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math"
 	"sync"
 	"time"
@@ -24,7 +25,8 @@ const (
 
 // subscription reads through one consumer at a time. Prefetch counts messages
 // and is fixed for a consumer, so to keep to a limit in bytes it replaces the
-// consumer when the window proves much too small or too large.
+// consumer when the window proves much too small or too large. It does the same when the
+// broker has given up on one whose caller was not reading.
 type subscription struct {
 	config    transport.SubscriptionConfig
 	lease     lease
@@ -136,14 +138,17 @@ func (s *subscription) runConsumers() error {
 		window, err := s.receive()
 		stop()
 		ch.release()
-		if err != nil {
+		room := s.maxBytes / 2
+		if errors.Is(err, errAckTimeout) { // the caller is not reading, so wait until it is
+			window, room = s.consumer.window, 0
+		} else if err != nil {
 			return err
 		}
 		for range s.consumer.deliveries { // fetched again by the next consumer
 			continue
 		}
-		heldBack := s.held() > s.maxBytes/2
-		for s.held() > s.maxBytes/2 {
+		heldBack := s.held() > room
+		for s.held() > room {
 			if err := s.taken.Wait(s.life); err != nil {
 				return err
 			}
