@@ -4,6 +4,7 @@ package cluster_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/runnel/runnel/integration/pauses"
 	"github.com/runnel/runnel/integration/testbroker"
@@ -18,6 +19,10 @@ func TestChaosGroupsByURLList(t *testing.T) {
 	longTrial(route{protocol: native}, route{protocol: amqp}).run(t, clusterWith(t, testbroker.Options{}))
 }
 
+func TestChaosRollingUpgrade(t *testing.T) {
+	trial{routes: []route{{protocol: native}, {protocol: amqp}}, burst: 10, upgrades: 3}.run(t, sharedCluster(t))
+}
+
 func TestChaosGroupsBehindALoadBalancer(t *testing.T) {
 	longTrial(route{native, true}, route{amqp, true}).run(t, sharedCluster(t))
 }
@@ -27,6 +32,11 @@ func TestChaosGroupsBehindALoadBalancer(t *testing.T) {
 func TestChaosGroupsWithAnUnusableAdvertisedAddress(t *testing.T) {
 	c := clusterWith(t, testbroker.Options{AdvertisedHost: unusableHost, GroupTimeout: groupTimeout})
 	longTrial(route{protocol: native}, route{native, true}, route{amqp, true}).run(t, c)
+}
+
+// The broker and the members keep their default timeouts.
+func TestChaosAHandlerOfOverTwoMinutes(t *testing.T) {
+	slowHandler{takes: 135 * time.Second}.run(t, testbroker.New(t, testbroker.Options{}))
 }
 
 func TestChaosTwoHundredPartitions(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 )
 
 func TestGroupsRideOutAKillAndARollingRestart(t *testing.T) {
-	trial{routes: []route{{protocol: native}, {protocol: amqp}}, burst: 10, kills: 1, restarts: 3}.run(t, sharedCluster(t))
+	trial{routes: []route{{protocol: native}, {protocol: amqp}}, burst: 10, kills: 1, restarts: 2, upgrades: 1}.run(t, sharedCluster(t))
 }
 
 func TestGroupsBehindALoadBalancer(t *testing.T) {
@@ -27,6 +27,8 @@ type trial struct {
 	routes          []route
 	burst           int
 	kills, restarts int
+	// upgrades drain a node, revive it, drain it again and restart it.
+	upgrades int
 }
 
 func (tr trial) run(t *testing.T, c cluster) {
@@ -45,18 +47,30 @@ func (tr trial) run(t *testing.T, c cluster) {
 			rideOutKill(t, target, workloads)
 		}
 	}
-	for i := range tr.restarts {
+	for i := range tr.restarts + tr.upgrades {
 		node := c.Nodes[i%len(c.Nodes)]
 		awaitReplicas(t, node)
-		began := time.Now()
+		if i >= tr.restarts {
+			revive := rideOutDrain(t, node, workloads)
+			revive()
+			awaitReplicas(t, node)
+			rideOutDrain(t, node, workloads)
+			// Native links outlive a drain, so only a new member meets its effect.
+			for _, w := range workloads {
+				w.closeBusiest()
+				w.join()
+				w.awaitSpread()
+			}
+		}
 		require.NoError(t, node.Restart(within(t)))
+		began := time.Now()
 		for _, w := range workloads {
 			w.awaitGroup()
 		}
 		t.Logf("restarted %s, and all groups were whole after %v", node.Name, since(began))
 	}
 
-	auditor, calm := dial(t, native.list(c, 0)), tr.kills+tr.restarts == 0
+	auditor, calm := dial(t, native.list(c, 0)), tr.kills+tr.restarts+tr.upgrades == 0
 	for _, w := range workloads {
 		stored, handled := w.finish(auditor)
 		t.Logf("%v: %d confirmed, %d stored, %d handled; %d duplicates stored, %d repeats, %d producer reconnects", w.route,
@@ -104,6 +118,17 @@ func rideOutKill(t *testing.T, target *testbroker.Node, workloads []*workload) {
 	for _, w := range workloads {
 		w.awaitGroup()
 	}
+}
+
+func rideOutDrain(t *testing.T, node *testbroker.Node, workloads []*workload) (revive func()) {
+	revive = drain(t, node)
+	began := time.Now()
+	for _, w := range workloads {
+		w.awaitConfirms()
+		w.awaitGroup()
+	}
+	t.Logf("drained %s, and all groups were whole after %v", node.Name, since(began))
+	return revive
 }
 
 // chooseTarget returns the node that leads a partition of the most workloads, and

@@ -61,6 +61,14 @@ type member struct {
 	active atomic.Int64 // in so many partitions
 }
 
+func (m *member) note(active bool) {
+	if active {
+		m.active.Add(1)
+	} else {
+		m.active.Add(-1)
+	}
+}
+
 // startWorkload sends burst messages at a time, to a group of one.
 func startWorkload(t *testing.T, c cluster, r route, burst int) *workload {
 	w := &workload{route: r, t: t, handled: newOrderCheck(), confirmed: map[string]uint64{}}
@@ -120,13 +128,7 @@ func (w *workload) join() {
 	var err error
 	m.reader, err = w.dial().NewReader(within(w.t), w.stream, streams.ReaderConfig{
 		From: streams.First(), Name: "group", SingleActive: true,
-		OnActive: func(_ string, active bool) {
-			if active {
-				m.active.Add(1)
-			} else {
-				m.active.Add(-1)
-			}
-		},
+		OnActive: func(_ string, active bool) { m.note(active) },
 	})
 	require.NoError(w.t, err, w.route)
 	var running sync.WaitGroup
