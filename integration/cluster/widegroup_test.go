@@ -96,9 +96,6 @@ func (g *wideGroup) awaitEven(event string, began time.Time) {
 			shares[i] = int(m.active.Load())
 			total += shares[i]
 		}
-		if time.Since(printed) > time.Second {
-			printed = time.Now()
-			fmt.Print(" ", int(time.Since(began).Seconds()), shares)
 		if total != widePartitions || slices.Max(shares)-slices.Min(shares) > 1 || time.Since(g.changedAt) < still {
 			return fmt.Errorf("%s: the members hold %v", event, shares)
 		}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -79,5 +81,58 @@ func TestAGroupChangesItsTransportOnlyAfterItHasStopped(t *testing.T) {
 		_, err = Guard(t.Context(), renamed{backend}, "s", "g", "second")
 		require.NoError(t, err)
 		assert.ErrorIs(t, first.Renew(t.Context(), discard), ErrMixed, "a member that was only cut off learns of it")
+	})
+}
+
+// slowEnds counts the look-ups of a stream's end, each of which takes a second.
+type slowEnds struct {
+	transport.Transport
+	count atomic.Int64
+}
+
+func (s *slowEnds) End(ctx context.Context, stream string) (transport.End, error) {
+	s.count.Add(1)
+	time.Sleep(time.Second)
+	return s.Transport.End(ctx, stream)
+}
+
+func TestPartitionsThatAreWonTogetherShareACheck(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		backend := &slowEnds{Transport: streamtest.New(t)}
+		guard, err := Guard(t.Context(), backend, "s", "g", "first")
+		require.NoError(t, err)
+		defer guard.cell.Close()
+		backend.count.Store(0)
+		var checks sync.WaitGroup
+		for range 200 {
+			checks.Go(func() { assert.NoError(t, guard.Check(t.Context())) })
+			synctest.Wait()
+		}
+		checks.Wait()
+		assert.EqualValues(t, 2, backend.count.Load(), "the first, and one for all that came during it")
+	})
+}
+
+// deafOnce never answers the first join.
+type deafOnce struct {
+	transport.Elector
+	asked bool
+}
+
+func (d *deafOnce) Join(ctx context.Context, config transport.MemberConfig) (transport.Member, error) {
+	if !d.asked {
+		d.asked = true
+		<-ctx.Done()
+	}
+	return d.Elector.Join(ctx, config)
+}
+
+func TestAJoinThatGetsNoAnswerIsTriedAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), 2*joinTimeout)
+		defer cancel()
+		m, served := membership(streamtest.New(t)), errors.New("served")
+		m.Elector = &deafOnce{Elector: m.Elector}
+		assert.Equal(t, served, m.Run(ctx, func(context.Context, func() bool) error { return served }))
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/runnel/runnel/internal/alarm"
@@ -35,6 +36,10 @@ type TransportGuard struct {
 	group  string
 	cell   *sidestream.Cell
 	record guardRecord
+
+	checking wake.Lock     // is held across I/O
+	checks   atomic.Uint64 // how many have begun
+	passed   uint64        // the number of the last that found no other transport
 }
 
 // guardRecord is a stored format.
@@ -51,6 +56,7 @@ func Stream(stream, group string) string { return sidename.For("group", stream, 
 // Renew, which frees the guard.
 func Guard(ctx context.Context, t transport.Transport, stream, group, member string) (*TransportGuard, error) {
 	g := &TransportGuard{group: group, cell: sidestream.New(t, Stream(stream, group)), record: guardRecord{Transport: t.Name(), Member: member}}
+	g.checking = wake.NewLock()
 	err := alarm.Unless(ctx, t, g.enter)
 	if errors.Is(err, transport.ErrAlarm) {
 		// Renew writes the record later. Another transport's cannot be judged before then.
@@ -138,13 +144,26 @@ func (g *TransportGuard) write(ctx context.Context, expired json.RawMessage) err
 }
 
 // Check fails with ErrMixed if another transport took the group over while this
-// member was cut off. It tries once.
+// member was cut off. It tries once. Partitions that are won together share a check,
+// provided that it began after each of them asked.
 func (g *TransportGuard) Check(ctx context.Context) error {
-	value, err := unlessErased(g.cell.Peek(ctx))
-	if err != nil {
+	earlier := g.checks.Load()
+	if err := g.checking.Acquire(ctx); err != nil {
 		return err
 	}
-	return g.check(value)
+	defer g.checking.Release()
+	if g.passed > earlier {
+		return nil
+	}
+	number := g.checks.Add(1)
+	value, err := unlessErased(g.cell.Peek(ctx))
+	if err == nil {
+		err = g.check(value)
+	}
+	if err == nil {
+		g.passed = number
+	}
+	return err
 }
 
 // Renew keeps the record fresh until ctx ends, or fails as Check does.

@@ -3,12 +3,31 @@ package group
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/transport"
 )
+
+// joinTimeout ends a join whose answer was lost, as the partition would otherwise never
+// come to this member. It doubles, so that tries do not pile up on a blocked connection.
+const joinTimeout = time.Minute
+
+func (m *Membership) joinInTime(ctx context.Context) (transport.Member, error) {
+	limit := joinTimeout << min(m.lateJoins, 4)
+	soon, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	member, err := m.join(soon)
+	if err != nil && soon.Err() != nil && ctx.Err() == nil {
+		m.lateJoins++
+		return nil, fmt.Errorf("%w: the broker did not admit the member within %v", transport.ErrUnavailable, limit)
+	}
+	m.lateJoins = 0
+	return member, err
+}
 
 // join enters the partition's election.
 //

@@ -23,6 +23,8 @@ type Membership struct {
 	Config      transport.MemberConfig
 	Reconnector retry.Reconnector
 	Seat        *Seat
+
+	lateJoins int // in a row
 }
 
 // Serve does the work of one term as the active member. Its context ends when the
@@ -39,7 +41,7 @@ func (m *Membership) Run(ctx context.Context, serve Serve) error {
 	var member transport.Member
 	join := func() (err error) {
 		defer waiting.For(ctx, "the broker to admit the member to its group").End()
-		member, err = m.join(ctx)
+		member, err = m.joinInTime(ctx)
 		return err
 	}
 	err := join()
