@@ -20,7 +20,7 @@ func TestChaosGroupsByURLList(t *testing.T) {
 }
 
 func TestChaosRollingUpgrade(t *testing.T) {
-	trial{routes: []route{{protocol: native}, {protocol: amqp}}, burst: 10, upgrades: 3}.run(t, sharedCluster(t))
+	trial{routes: []route{{protocol: native}, {protocol: amqp}}, burst: 10, drains: 3, upgrades: 3}.run(t, sharedCluster(t))
 }
 
 func TestChaosGroupsBehindALoadBalancer(t *testing.T) {

@@ -13,7 +13,11 @@ import (
 )
 
 func TestGroupsRideOutAKillAndARollingRestart(t *testing.T) {
-	trial{routes: []route{{protocol: native}, {protocol: amqp}}, burst: 10, kills: 1, restarts: 2, upgrades: 1}.run(t, sharedCluster(t))
+	trial{routes: []route{{protocol: native}, {protocol: amqp}}, burst: 10, kills: 1, restarts: 3}.run(t, sharedCluster(t))
+}
+
+func TestGroupsRideOutADrain(t *testing.T) {
+	trial{routes: []route{{protocol: native}, {protocol: amqp}}, burst: 2, drains: 1}.run(t, sharedCluster(t))
 }
 
 func TestGroupsBehindALoadBalancer(t *testing.T) {
@@ -27,8 +31,8 @@ type trial struct {
 	routes          []route
 	burst           int
 	kills, restarts int
-	// upgrades drain a node, revive it, drain it again and restart it.
-	upgrades int
+	// A drain ends with a revive, and an upgrade is a drain that ends with a restart.
+	drains, upgrades int
 }
 
 func (tr trial) run(t *testing.T, c cluster) {
@@ -47,20 +51,20 @@ func (tr trial) run(t *testing.T, c cluster) {
 			rideOutKill(t, target, workloads)
 		}
 	}
+	for i := range tr.drains {
+		node := c.Nodes[i%len(c.Nodes)]
+		awaitReplicas(t, node)
+		revive := rideOutDrain(t, node, workloads)
+		revive()
+		for _, w := range workloads {
+			w.awaitGroup()
+		}
+	}
 	for i := range tr.restarts + tr.upgrades {
 		node := c.Nodes[i%len(c.Nodes)]
 		awaitReplicas(t, node)
 		if i >= tr.restarts {
-			revive := rideOutDrain(t, node, workloads)
-			revive()
-			awaitReplicas(t, node)
 			rideOutDrain(t, node, workloads)
-			// Native links outlive a drain, so only a new member meets its effect.
-			for _, w := range workloads {
-				w.closeBusiest()
-				w.join()
-				w.awaitSpread()
-			}
 		}
 		require.NoError(t, node.Restart(within(t)))
 		began := time.Now()
@@ -70,7 +74,7 @@ func (tr trial) run(t *testing.T, c cluster) {
 		t.Logf("restarted %s, and all groups were whole after %v", node.Name, since(began))
 	}
 
-	auditor, calm := dial(t, native.list(c, 0)), tr.kills+tr.restarts+tr.upgrades == 0
+	auditor, calm := dial(t, native.list(c, 0)), tr.kills+tr.restarts+tr.drains+tr.upgrades == 0
 	for _, w := range workloads {
 		stored, handled := w.finish(auditor)
 		t.Logf("%v: %d confirmed, %d stored, %d handled; %d duplicates stored, %d repeats, %d producer reconnects", w.route,
@@ -128,6 +132,12 @@ func rideOutDrain(t *testing.T, node *testbroker.Node, workloads []*workload) (r
 		w.awaitGroup()
 	}
 	t.Logf("drained %s, and all groups were whole after %v", node.Name, since(began))
+	// Native links outlive a drain, so only a new member meets its effect.
+	for _, w := range workloads {
+		w.closeBusiest()
+		w.join()
+		w.awaitSpread()
+	}
 	return revive
 }
 
