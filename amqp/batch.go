@@ -5,6 +5,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/runnel/runnel/internal/portable"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -47,8 +48,7 @@ func (b *batch) Append(m transport.Message) bool {
 func memorySize(m *transport.Message) int {
 	size := messageOverhead + len(m.Body)
 	for key, value := range m.Headers {
-		text, _ := value.(string)
-		size += 32 + len(key) + len(text)
+		size += portable.Overhead + portable.Size(key, value)
 	}
 	return size
 }

@@ -1,12 +1,15 @@
 package amqp
 
 import (
+	"bytes"
 	"math"
+	"strconv"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/runnel/runnel/internal/amqp10"
+	"github.com/runnel/runnel/internal/envelope"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -22,6 +25,7 @@ func toPublishing(m *transport.Message) amqp091.Publishing {
 		Type:            m.Type,
 		AppId:           m.AppID,
 		Timestamp:       m.Time,
+		ReplyTo:         m.ReplyTo(),
 	}
 	set := func(key string, value any) {
 		if p.Headers == nil {
@@ -30,10 +34,7 @@ func toPublishing(m *transport.Message) amqp091.Publishing {
 		p.Headers[key] = value
 	}
 	for key, value := range m.Headers {
-		if n, isInt := value.(int); isInt {
-			value = int64(n) // the library would cut it to 32 bits
-		}
-		set(key, value)
+		set(key, libraryValue(value))
 	}
 	if m.Key != "" {
 		set(transport.KeyHeader, m.Key)
@@ -48,6 +49,29 @@ func toPublishing(m *transport.Message) amqp091.Publishing {
 		set(transport.SequenceHeader, int64(m.Sequence))
 	}
 	return p
+}
+
+// libraryValue returns a copy of a header's value, in the library's own types.
+func libraryValue(value any) any {
+	switch v := value.(type) {
+	case int:
+		return int64(v) // the library would cut it to 32 bits
+	case []byte:
+		return bytes.Clone(v)
+	case []any:
+		list := make([]any, len(v))
+		for i, element := range v {
+			list[i] = libraryValue(element)
+		}
+		return list
+	case map[string]any:
+		table := make(amqp091.Table, len(v))
+		for key, element := range v {
+			table[key] = libraryValue(element)
+		}
+		return table
+	}
+	return value
 }
 
 func offsetOf(d *amqp091.Delivery) uint64 {
@@ -67,12 +91,17 @@ func fromDelivery(stream string, d *amqp091.Delivery) transport.Message {
 		Type:            d.Type,
 		AppID:           d.AppId,
 	}
+	if d.RoutingKey != stream || len(d.Exchange)|len(d.ReplyTo)|len(d.UserId)|len(d.Expiration) != 0 || d.Priority != 0 {
+		m.Envelope = envelopeOf(stream, d)
+	}
 	if !d.Timestamp.IsZero() {
 		m.Time = d.Timestamp.UTC()
 	}
-	if d.Type == "amqp-1.0" { // the broker left the body encoded
+	if d.Type == "amqp-1.0" { // the broker left the body and the footer encoded
 		m.Type, _ = d.Headers["x-basic-type"].(string)
-		m.Body, m.Partial = amqp10.DecodeBody(d.Body)
+		var sections transport.Message
+		new(amqp10.Decoder).Decode(d.Body, &sections)
+		m.Body, m.Headers, m.Partial = sections.Body, sections.Headers, sections.Partial // a footer is a header
 	}
 	if len(m.Body) == 0 {
 		m.Body = nil
@@ -85,6 +114,17 @@ func fromDelivery(stream string, d *amqp091.Delivery) transport.Message {
 		}
 	}
 	return m
+}
+
+func envelopeOf(stream string, d *amqp091.Delivery) *transport.Envelope {
+	e := transport.Envelope{ReplyTo: d.ReplyTo, UserID: d.UserId, Priority: d.Priority}
+	if d.Exchange != "" || d.RoutingKey != stream {
+		e.Exchange, e.RoutingKey = d.Exchange, d.RoutingKey
+	}
+	if ttl, err := strconv.ParseUint(d.Expiration, 10, 32); err == nil { // as the broker stores it
+		e.TTL = time.Duration(ttl) * time.Millisecond
+	}
+	return envelope.New(&e)
 }
 
 func setHeader(m *transport.Message, key string, value any) (ok bool) {

@@ -124,15 +124,33 @@ func (c *conn) propertyRoom() int {
 // propertyBytes is the size of a message's properties in a frame, or slightly more.
 func propertyBytes(p *amqp091.Publishing) int {
 	size := len(p.MessageId) + len(p.CorrelationId) + len(p.ContentType) + len(p.ContentEncoding) + len(p.Type) + len(p.AppId)
-	for key, value := range p.Headers {
-		size += 2 + len(key) // with its length, and the value's type
-		if text, ok := value.(string); ok {
-			size += 4 + len(text)
-		} else {
-			size += 8
-		}
+	return size + len(p.ReplyTo) + tableBytes(p.Headers)
+}
+
+func tableBytes(table amqp091.Table) (size int) {
+	for key, value := range table {
+		size += 1 + len(key) + valueBytes(value)
 	}
 	return size
+}
+
+// valueBytes includes the value's type, and its length if it has one.
+func valueBytes(value any) int {
+	size := 5
+	switch v := value.(type) {
+	case string:
+		return size + len(v)
+	case []byte:
+		return size + len(v)
+	case amqp091.Table:
+		return size + tableBytes(v)
+	case []any:
+		for _, element := range v {
+			size += valueBytes(element)
+		}
+		return size
+	}
+	return 9
 }
 
 // checkFrame refuses properties for which the broker would close the connection. Only

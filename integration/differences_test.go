@@ -198,6 +198,15 @@ func TestDifferenceForeignHeaders(t *testing.T) {
 	})
 }
 
+func TestDifferenceStoredTime(t *testing.T) {
+	onBoth(t, func(t *testing.T, p protocol) {
+		stream, client, config := newStream(t, streams.StreamConfig{}), connect(t, p), everything()
+		publish(t, client, stream, numbered(0, 0)...)
+		config.StoredAt = true
+		assert.Equal(t, p == amqp, read(t, client, stream, config)[0].StoredAt().IsZero())
+	})
+}
+
 func TestDifferenceNamesOfPartitions(t *testing.T) {
 	onBoth(t, func(t *testing.T, p protocol) {
 		super := newName(t)

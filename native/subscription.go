@@ -6,7 +6,9 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"github.com/runnel/runnel/internal/envelope"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/native/internal/wire"
 	"github.com/runnel/runnel/transport"
@@ -171,6 +173,9 @@ func (s *subscription) fill(d *transport.Delivery, size int) {
 		}
 		var n int
 		n, s.broken = s.decoder.decode(messages[filled:])
+		if s.config.StoredAt {
+			envelope.Stamp(messages[filled:filled+n], time.UnixMilli(s.decoder.records.StoredAt).UTC())
+		}
 		filled += n
 		if s.decoder.records.Left() == 0 {
 			s.spent, s.current = append(s.spent, s.current), nil

@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"github.com/runnel/runnel/internal/republish"
 	"github.com/runnel/runnel/internal/split"
 	"github.com/runnel/runnel/transport"
 )
@@ -20,9 +21,11 @@ import (
 //	ContentEncoding string
 //	Type            string
 //	AppID           string
-//	Time            time.Time // the sender's own, in whole seconds
+//	Time            time.Time // the sender's own, cut to whole seconds
 //
-// A reader also sets these, and a producer ignores them:
+//	Envelope *Envelope // the routing key, reply-to and the like, or nil
+//
+// A reader also sets these, and they need not be cleared to send a message on:
 //
 //	Stream   string // the stream or partition that holds it
 //	Offset   uint64 // its place there
@@ -34,12 +37,28 @@ import (
 // sent. [transport.Message] has the limits of each field.
 type Message = transport.Message
 
+// Envelope tells how a message was addressed and stored. Its main fields are also
+// methods of Message, which work without one:
+//
+//	Exchange   string
+//	RoutingKey string
+//	ReplyTo    string
+//	Subject    string
+//	StoredAt   time.Time // with ReaderConfig.StoredAt
+//
+// Messages share one, so change only a copy. [transport.Envelope] has all fields.
+type Envelope = transport.Envelope
+
 // MessageError names the part of a message that is refused. Its fields are:
 //
 //	Field  string // a field of Message, or Headers["name"]
 //	Reason string
 //	Err    error // ErrInvalidMessage, or a special case of it
 type MessageError = transport.MessageError
+
+// DroppedHeader is on a parked or rejected copy that had no room for all of the
+// original. It counts and names what was left out.
+const DroppedHeader = republish.DroppedHeader
 
 // The limits on a message's body, without and with ProducerConfig.Split.
 const (

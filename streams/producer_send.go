@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/runnel/runnel/internal/forward"
 	"github.com/runnel/runnel/internal/split"
 )
 
@@ -106,7 +107,7 @@ func withHeaders(messages []Message, extra map[string]string) []Message {
 func (p *Producer) validate(m *Message) error {
 	switch {
 	case p.stamp == "":
-	case p.config.Name == "" && m.Sequence != 0:
+	case p.config.Name == "" && m.Sequence != 0 && m.Stream == "": // one that was read gets a new number
 		return &MessageError{Field: "Sequence", Reason: "is set, but with Deduplicate the producer numbers messages; give it a Name instead", Err: ErrInvalidMessage}
 	case p.config.Name != "" && p.super && m.Key == "":
 		return &MessageError{Field: "Key", Reason: "is empty, and a named producer needs it to pick the same partition after a restart", Err: ErrInvalidMessage}
@@ -177,6 +178,9 @@ func (p *Producer) enqueue(w *writer, m *Message) {
 		w.queued = m.Sequence
 	}
 	p.stats.Pending++
+	if forward.Needed(m) {
+		forward.Wrap(m)
+	}
 	partBytes := MaxBodyBytes
 	if p.config.Split {
 		partBytes = split.PartBytes(m, cmp.Or(p.sizeLimit, split.FullSize))

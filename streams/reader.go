@@ -172,7 +172,7 @@ func (r *Reader) newDispatcher(stream string) *dispatcher {
 			Transport: r.client.transport,
 			Link: transport.SubscriptionConfig{
 				Stream: stream, Prefetch: config.Prefetch, BufferBytes: config.BufferBytes,
-				Filters: config.Filters, MatchUnfiltered: config.MatchUnfiltered, Owner: r.owner,
+				Filters: config.Filters, MatchUnfiltered: config.MatchUnfiltered, StoredAt: config.StoredAt, Owner: r.owner,
 			},
 			From: config.From.at, Until: config.Until.at, Selects: config.selector(),
 			SkipExpired: config.SkipExpired, Reconnector: r.reconnector(stream),

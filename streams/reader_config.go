@@ -30,6 +30,9 @@ type ReaderConfig struct {
 	// SkipExpired carries on from the oldest message left, instead of failing
 	// with ErrExpired, when retention overtakes the reader.
 	SkipExpired bool
+	// StoredAt gives each message the time at which the broker stored it. AMQP does not
+	// tell it, so there Message.StoredAt stays zero.
+	StoredAt bool
 
 	// Name makes the reader keep a checkpoint, and resume after the last message
 	// that it handled.

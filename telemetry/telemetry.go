@@ -32,7 +32,7 @@ type Config struct {
 	TracerProvider trace.TracerProvider
 	// Propagator is W3C Trace Context by default. That leaves out baggage, which
 	// a stream would keep as long as the message. Fields that a message cannot
-	// carry, such as those starting with "x-", are dropped.
+	// carry, such as those over 4,096 bytes, are dropped.
 	Propagator propagation.TextMapPropagator
 }
 

@@ -9,22 +9,23 @@ import (
 // Message is what a stream stores: the subset of AMQP that is the same whichever
 // protocol wrote it and whichever reads it.
 //
-// The string fields hold up to 255 bytes of UTF-8 without NUL.
+// The string fields hold up to 255 bytes of UTF-8 without NUL. Another client's message
+// may be outside the limits given here, and can be sent on as long as it keeps its Stream.
 type Message struct {
 	// Body holds up to MaxBodyBytes. An empty one is delivered as nil.
 	Body []byte
-	// Headers is nil when there are none. A key has 1 to 255 bytes, does not
-	// start with "x-", and is not "CC" or "BCC". A value is nil, a bool, an
+	// Headers is nil when there are none. A key has 1 to 255 bytes, and is not one
+	// that Runnel or the broker reserves, such as "CC" or "x-death". A value is nil, a bool, an
 	// int8, int16, int32 or int64, a uint8, uint16 or uint32, a finite float32
-	// or float64, a time.Time in whole seconds (delivered in UTC), or a string
+	// or float64, a time.Time (delivered in whole seconds and UTC), or a string
 	// of up to 4096 bytes of UTF-8 without NUL. An int is delivered as an int64.
 	//
-	// Messages from other clients may also bring "x-" keys, and values of type
-	// uint64, []byte, []any and map[string]any.
+	// Messages from other clients may bring any key and any string, and values of
+	// type uint64, []byte, []any and map[string]any.
 	Headers map[string]any
 
 	// Stream and Offset tell where a delivered message is stored. Stream is the
-	// partition, in a super stream. Both are ignored when sending.
+	// partition, in a super stream. Neither is stored when sending.
 	Stream string
 	Offset uint64
 	// Index is a delivered message's place in its bundle, from 0. The messages of a
@@ -51,12 +52,17 @@ type Message struct {
 	// Type must not be "amqp-1.0", which the broker reserves.
 	Type  string
 	AppID string
-	// Time is the sender's own timestamp, in whole seconds from 1970 to 9999.
-	// It is delivered in UTC.
+	// Time is the sender's own timestamp, from 1970 to 9999. It is delivered in
+	// whole seconds and UTC.
 	Time time.Time
 
+	// Envelope is nil for most messages. The methods Exchange, RoutingKey, ReplyTo,
+	// Subject and StoredAt read it without a check for that.
+	Envelope *Envelope
+
 	// Partial marks a message from another client that could not be decoded in
-	// full. If its body is not plain bytes or text, Body holds it undecoded.
+	// full. If its body is not plain bytes or text, Body holds it undecoded. A
+	// forwarded copy keeps the mark.
 	Partial bool
 }
 

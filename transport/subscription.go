@@ -20,6 +20,8 @@ type SubscriptionConfig struct {
 	Filters []string
 	// MatchUnfiltered also asks for chunks with messages that have no value.
 	MatchUnfiltered bool
+	// StoredAt asks for Envelope.StoredAt on each message, if the protocol tells it.
+	StoredAt bool
 	// Owner lets links with the same value share connections, which close with
 	// the last of them. The empty owner is the transport itself, whose
 	// connections stay open. A link that is not read never holds up another.

@@ -3,28 +3,24 @@ package transport
 import (
 	"fmt"
 	"math"
-	"strings"
-	"time"
-	"unicode/utf8"
+
+	"github.com/runnel/runnel/internal/portable"
 )
 
 // The size limits of one stored message, the same on every transport. Together
 // they fit the stream protocol's default frame of 1 MiB.
 const (
 	MaxBodyBytes = 1_000_000
-	// MaxHeaderBytes covers all keys and strings, plus 16 bytes for each header.
+	// MaxHeaderBytes is the limit on [Message.HeaderBytes].
 	MaxHeaderBytes = 40 << 10
 )
 
-const (
-	maxShortString  = 255
-	maxHeaderString = 4096
-	headerOverhead  = 16
-	lastSecond      = 253402300799 // the end of the year 9999
-)
+// escapedBytes is the most that one byte takes in a field that travels in a header.
+const escapedBytes = 3
 
 // Validate returns a *MessageError if m would not arrive unchanged over every
-// pairing of protocols.
+// pairing of protocols, but for fractions of a second. A message that was read,
+// and so has a Stream, may hold whatever a reader delivers, up to the size limits.
 func (m *Message) Validate() error {
 	if len(m.Body) > MaxBodyBytes {
 		return &MessageError{"Body", fmt.Sprintf("has %d bytes, and the limit is %d", len(m.Body), MaxBodyBytes), ErrTooLarge}
@@ -32,152 +28,93 @@ func (m *Message) Validate() error {
 	if m.Sequence > math.MaxInt64 {
 		return invalid("Sequence", "is above 2^63-1")
 	}
-	if len(m.Key)|len(m.Filter)|len(m.ID)|len(m.CorrelationID)|len(m.ContentType)|len(m.ContentEncoding)|len(m.Type)|len(m.AppID) != 0 {
-		if err := m.validateStrings(); err != nil {
-			return err
-		}
-	}
-	if !m.Time.IsZero() {
-		if reason := timeFault(m.Time); reason != "" {
-			return invalid("Time", reason)
-		}
-	}
-	if len(m.Headers) == 0 {
+	if !m.hasText() && m.Time.IsZero() && len(m.Headers) == 0 && m.Envelope == nil {
 		return nil
 	}
-	return validateHeaders(m.Headers)
+	size, fault := m.measure()
+	switch {
+	case fault != nil && m.Stream == "":
+		return fault
+	case size > MaxHeaderBytes:
+		return &MessageError{"Headers", fmt.Sprintf("take %d bytes, and the limit is %d", size, MaxHeaderBytes), ErrTooLarge}
+	case fault != nil:
+		for key, value := range m.Headers {
+			if reason := portable.ForeignFault(value); reason != "" {
+				return invalid(headerField(key), reason)
+			}
+		}
+	}
+	return nil
+}
+
+// HeaderBytes returns what counts toward MaxHeaderBytes: the keys and contents of the
+// headers, and 16 bytes for each header and for each element of a list or map. The
+// text of the Envelope counts three times. So does a property that is outside its limits,
+// and the key of such a header counts twice.
+func (m *Message) HeaderBytes() int {
+	size, _ := m.measure()
+	return size
 }
 
 func invalid(field, reason string) error {
 	return &MessageError{field, reason, ErrInvalidMessage}
 }
 
-func (m *Message) validateStrings() error {
+func headerField(key string) string { return fmt.Sprintf("Headers[%.64q]", key) }
+
+func (m *Message) hasText() bool {
+	return len(m.Key)|len(m.Filter)|len(m.ID)|len(m.CorrelationID)|len(m.ContentType)|len(m.ContentEncoding)|len(m.Type)|len(m.AppID) != 0
+}
+
+// measure returns HeaderBytes, and the first part of m that is not portable.
+func (m *Message) measure() (size int, fault error) {
+	if m.hasText() {
+		size, fault = m.measureText()
+	}
+	if fault == nil && !m.Time.IsZero() {
+		if reason := portable.TimeFault(m.Time); reason != "" {
+			fault = invalid("Time", reason)
+		}
+	}
+	if e := m.Envelope; e != nil {
+		size += escapedBytes * (len(e.Exchange) + len(e.RoutingKey) + len(e.ReplyTo) + len(e.Subject) + len(e.To) + len(e.UserID) + len(e.ReplyToGroupID))
+	}
+	if len(m.Headers) == 0 { // even an empty range costs a call
+		return size, fault
+	}
+	for key, value := range m.Headers {
+		size += portable.Size(key, value)
+		if reason := portable.HeaderFault(key, value); reason != "" {
+			if size += len(key); fault == nil {
+				fault = invalid(headerField(key), reason)
+			}
+		}
+	}
+	return size, fault
+}
+
+func (m *Message) measureText() (size int, fault error) {
 	for _, field := range [...]struct {
 		name, value string
 		fault       func(string) string
 	}{
-		{"Key", m.Key, nil},
-		{"Filter", m.Filter, nil},
-		{"ID", m.ID, idFault},
-		{"CorrelationID", m.CorrelationID, idFault},
-		{"ContentType", m.ContentType, symbolFault},
-		{"ContentEncoding", m.ContentEncoding, symbolFault},
-		{"Type", m.Type, typeFault},
-		{"AppID", m.AppID, nil},
+		{"Key", m.Key, portable.ShortFault},
+		{"Filter", m.Filter, portable.ShortFault},
+		{"ID", m.ID, portable.IDFault},
+		{"CorrelationID", m.CorrelationID, portable.IDFault},
+		{"ContentType", m.ContentType, portable.SymbolFault},
+		{"ContentEncoding", m.ContentEncoding, portable.SymbolFault},
+		{"Type", m.Type, portable.TypeFault},
+		{"AppID", m.AppID, portable.ShortFault},
 	} {
 		if field.value == "" {
 			continue
 		}
-		reason := textFault(field.value, maxShortString)
-		if reason == "" && field.fault != nil {
-			reason = field.fault(field.value)
-		}
-		if reason != "" {
-			return invalid(field.name, reason)
+		if reason := field.fault(field.value); reason != "" {
+			if size += escapedBytes * len(field.value); fault == nil {
+				fault = invalid(field.name, reason)
+			}
 		}
 	}
-	return nil
-}
-
-func validateHeaders(headers map[string]any) error {
-	size := 0
-	for key, value := range headers {
-		reason := keyFault(key)
-		if reason == "" {
-			reason = valueFault(value)
-		}
-		if reason != "" {
-			return invalid(fmt.Sprintf("Headers[%.64q]", key), reason)
-		}
-		text, _ := value.(string)
-		size += headerOverhead + len(key) + len(text)
-	}
-	if size > MaxHeaderBytes {
-		return &MessageError{"Headers", fmt.Sprintf("take %d bytes, and the limit is %d", size, MaxHeaderBytes), ErrTooLarge}
-	}
-	return nil
-}
-
-// Each fault function returns why a value is refused, or "".
-
-func textFault(text string, limit int) string {
-	switch {
-	case len(text) > limit:
-		return fmt.Sprintf("has %d bytes, and the limit is %d", len(text), limit)
-	case !utf8.ValidString(text):
-		return "is not valid UTF-8"
-	case strings.IndexByte(text, 0) >= 0:
-		return "holds a NUL byte"
-	}
-	return ""
-}
-
-func idFault(id string) string {
-	if strings.HasPrefix(id, "urn:uuid:") {
-		return `starts with "urn:uuid:", which the broker rewrites; send the bare UUID`
-	}
-	return ""
-}
-
-func symbolFault(symbol string) string {
-	if utf8.RuneCountInString(symbol) != len(symbol) {
-		return "is not ASCII"
-	}
-	return ""
-}
-
-func typeFault(name string) string {
-	if name == "amqp-1.0" {
-		return `is "amqp-1.0", which the broker reserves`
-	}
-	return ""
-}
-
-func timeFault(t time.Time) string {
-	switch {
-	case t.Nanosecond() != 0:
-		return "has a fraction of a second, which AMQP 0-9-1 drops; use Truncate(time.Second)"
-	case t.Unix() < 0 || t.Unix() > lastSecond:
-		return "is not between the years 1970 and 9999"
-	}
-	return ""
-}
-
-func keyFault(key string) string {
-	switch {
-	case key == "":
-		return "has an empty key"
-	case strings.HasPrefix(key, "x-"):
-		return `has a key that starts with "x-", which is reserved`
-	case key == "CC" || key == "BCC":
-		return "is a routing header in AMQP 0-9-1"
-	}
-	if reason := textFault(key, maxShortString); reason != "" {
-		return "has a key that " + reason
-	}
-	return ""
-}
-
-func valueFault(value any) string {
-	switch v := value.(type) {
-	case string:
-		return textFault(v, maxHeaderString)
-	case nil, bool, int, int8, int16, int32, int64, uint8, uint16, uint32:
-		return ""
-	case float32:
-		return floatFault(float64(v))
-	case float64:
-		return floatFault(v)
-	case time.Time:
-		return timeFault(v)
-	}
-	return fmt.Sprintf("has the type %T, which does not survive both protocols", value)
-}
-
-func floatFault(f float64) string {
-	if math.IsNaN(f) || math.IsInf(f, 0) {
-		return "is not a finite number"
-	}
-	return ""
+	return size, fault
 }

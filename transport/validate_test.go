@@ -17,13 +17,19 @@ func TestValidateTakesTheLimitsThemselves(t *testing.T) {
 	m := Message{
 		Body: make([]byte, MaxBodyBytes), Sequence: math.MaxInt64, Time: time.Unix(0, 0),
 		Key: short, Filter: short, ID: short, CorrelationID: short, ContentType: short, Type: short, AppID: short,
-		Headers: map[string]any{short: strings.Repeat("é", 2048), "X-Upper": nil, "cc": math.MinInt64},
+		Headers: map[string]any{short: strings.Repeat("é", 2048), "X-Upper": nil, "x-request-id": time.Unix(1, 1), "cc": math.MinInt64},
 	}
 	assert.NoError(t, m.Validate())
 }
 
 func TestValidateNamesTheField(t *testing.T) {
 	header := func(key string, value any) Message { return Message{Headers: map[string]any{key: value}} }
+	read := func(value any) Message { return Message{Stream: "s", Headers: map[string]any{"h": value}} }
+	endless, deep := make([]any, 2), any(nil)
+	endless[0], endless[1] = endless, endless
+	for range 33 {
+		deep = []any{deep}
+	}
 	crowded := Message{Headers: map[string]any{}}
 	for i := range 11 {
 		crowded.Headers[strconv.Itoa(i)] = strings.Repeat("x", 4096)
@@ -42,10 +48,17 @@ func TestValidateNamesTheField(t *testing.T) {
 		{Message{CorrelationID: strings.Repeat("x", 256)}, "CorrelationID", ErrInvalidMessage},
 		{Message{ContentType: "é"}, "ContentType", ErrInvalidMessage},
 		{Message{Type: "amqp-1.0"}, "Type", ErrInvalidMessage},
-		{Message{Time: time.Unix(1, 1)}, "Time", ErrInvalidMessage},
 		{Message{Time: time.Unix(-1, 0)}, "Time", ErrInvalidMessage},
 		{header("", 1), `Headers[""]`, ErrInvalidMessage},
-		{header("x-mine", 1), `Headers["x-mine"]`, ErrInvalidMessage},
+		{header("x-runnel-key", "k"), `Headers["x-runnel-key"]`, ErrInvalidMessage},
+		{header("x-death", 1), `Headers["x-death"]`, ErrInvalidMessage},
+		{header("runnel-fields", "v=1&id=a"), `Headers["runnel-fields"]`, ErrInvalidMessage},
+		{Message{Envelope: &Envelope{Subject: strings.Repeat("s", MaxHeaderBytes/2)}}, "Headers", ErrTooLarge},
+		{read(make([]byte, MaxHeaderBytes)), "Headers", ErrTooLarge},
+		{read(endless), "Headers", ErrTooLarge},
+		{read([]any{math.NaN()}), `Headers["h"]`, ErrInvalidMessage},
+		{read(map[string]any{"k": []string{}}), `Headers["h"]`, ErrInvalidMessage},
+		{read(deep), `Headers["h"]`, ErrInvalidMessage},
 		{header("BCC", "q"), `Headers["BCC"]`, ErrInvalidMessage},
 		{header("h", uint64(1)), `Headers["h"]`, ErrInvalidMessage},
 		{header("h", []byte{1}), `Headers["h"]`, ErrInvalidMessage},

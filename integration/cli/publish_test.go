@@ -163,7 +163,7 @@ func TestJSONCopyLosesNothing(t *testing.T) {
 	})
 }
 
-func TestForeignHeadersAreShownAndDroppedOnlyOnRequest(t *testing.T) {
+func TestForeignMessagesAreShownAndCopied(t *testing.T) {
 	u := onNative(t)
 	original, duplicate := u.stream(), u.stream()
 	conn, err := amqp091.Dial(broker.AMQPURL())
@@ -171,14 +171,15 @@ func TestForeignHeadersAreShownAndDroppedOnlyOnRequest(t *testing.T) {
 	defer conn.Close()
 	channel, err := conn.Channel()
 	require.NoError(t, err)
-	require.NoError(t, channel.PublishWithContext(t.Context(), "", original, true, false,
-		amqp091.Publishing{Body: []byte("a"), Headers: amqp091.Table{"x-trace": "t", "kept": "k"}}))
+	require.NoError(t, channel.QueueBind(original, original, "amq.topic", false, nil))
+	require.NoError(t, channel.PublishWithContext(t.Context(), "amq.topic", original, true, false,
+		amqp091.Publishing{Body: []byte("a"), ReplyTo: "answers", Headers: amqp091.Table{"x-trace": "t", "raw": []byte("abc")}}))
 
 	line := u.ok("read", original, "--format", "json", "--follow", "--count", "1")
-	assert.Contains(t, line, `"x-trace":"t"`)
-	u.typing(line).start("publish", duplicate, "--format", "json").ends(exitBadInput, "line 1", "x-trace", "0 messages stored")
-	u.typing(line).start("publish", duplicate, "--format", "json", "--drop-foreign").ends(exitOK, "dropped 1 foreign header")
-	assert.Contains(t, u.ok("read", duplicate, "--format", "json"), `"headers":{"kept":"k"}`)
+	fields := `"headers":{"raw":{"bytes":"YWJj"},"x-trace":"t"},"exchange":"amq.topic","routing_key":"` + original + `","reply_to":"answers","stored_at":"2`
+	assert.Contains(t, line, fields)
+	u.typing(line).ok("publish", duplicate, "--format", "json")
+	assert.Contains(t, u.ok("read", duplicate, "--format", "json"), fields)
 
 	const uuid = "123e4567-e89b-12d3-a456-426614174000"
 	line = `{"id":"urn:uuid:` + uuid + `","content_type":"tëxt"}`
@@ -211,11 +212,9 @@ func TestWhateverReadWritesIsPublishedOrCounted(t *testing.T) {
 		}
 
 		output := u.ok("read", original, "--format", "json", "--follow", "--count", fmt.Sprint(len(foreign)))
-		for line := range strings.Lines(output) {
-			u.typing(line).start("publish", duplicate, "--format", "json").ends(exitBadInput, "--drop-foreign")
-		}
+		u.typing(output).start("publish", u.stream(), "--format", "json").ends(exitBadInput, "line 3", "--drop-foreign")
 		u.typing(output).start("publish", duplicate, "--format", "json", "--drop-foreign").
-			ends(exitOK, "dropped 4 foreign headers", "1 foreign field")
+			ends(exitOK, "dropped 2 foreign headers")
 		u.typing(`{"partial":true}`).start("publish", u.stream(), "--format", "json", "--drop-foreign").ends(exitOK, "the decoded part of 1 message")
 		assert.Equal(t, numbers(0, len(foreign)-1), u.ok("read", duplicate))
 	})

@@ -14,6 +14,7 @@ import (
 func TestConformance(t *testing.T) {
 	broker := testbroker.New(t, testbroker.Options{})
 	transporttest.Run(t, transporttest.Config{
+		TellsStoredAt: true,
 		Open: func(t *testing.T) transport.Transport {
 			backend, err := native.Dial(t.Context(), broker.NativeURL(), transport.Options{})
 			require.NoError(t, err)

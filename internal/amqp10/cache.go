@@ -15,6 +15,7 @@ const (
 type textCache struct {
 	sets  *[1 << cacheSetBits][cacheWays]cachedText
 	clock uint64
+	off   bool // for a decoder that is used once
 }
 
 type cachedText struct {
@@ -25,7 +26,7 @@ type cachedText struct {
 
 // text returns a copy of b.
 func (c *textCache) text(b []byte) string {
-	if len(b) == 0 || len(b) > maxCachedText {
+	if c.off || len(b) == 0 || len(b) > maxCachedText {
 		return string(b)
 	}
 	return c.entry(b).text
@@ -34,7 +35,7 @@ func (c *textCache) text(b []byte) string {
 // boxed returns a copy of b as a string in an interface, which would otherwise
 // cost an allocation of its own.
 func (c *textCache) boxed(b []byte) any {
-	if len(b) == 0 || len(b) > maxCachedText {
+	if c.off || len(b) == 0 || len(b) > maxCachedText {
 		return string(b)
 	}
 	entry := c.entry(b)

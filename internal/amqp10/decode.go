@@ -1,8 +1,10 @@
 package amqp10
 
 import (
+	"bytes"
 	"encoding/binary"
 
+	"github.com/runnel/runnel/internal/envelope"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -15,6 +17,10 @@ type Decoder struct {
 
 	texts      textCache
 	valuesLeft int // for the current message
+
+	envelope  transport.Envelope // of the current message, if enveloped
+	enveloped bool
+	envelopes envelope.Cache
 }
 
 // Decode fills in m, which must be zero apart from Stream and Offset. It accepts
@@ -36,24 +42,15 @@ func (d *Decoder) Decode(data []byte, m *transport.Message) {
 			return
 		}
 	}
-	d.valuesLeft = maxValues
+	d.valuesLeft, d.enveloped = maxValues, false
 	decoded := d.decodeSections(data, m)
 	d.HeaderBytes += (maxValues - d.valuesLeft) * valueBytes
+	if d.enveloped {
+		m.Envelope = d.envelopes.Share(&d.envelope)
+	}
 	if !decoded {
 		*m = transport.Message{Stream: m.Stream, Offset: m.Offset, Body: clip(data), Partial: true}
 	}
-}
-
-// DecodeBody gives the Body and Partial that Decode would, for the body sections
-// and footer that the broker leaves encoded in an AMQP 0-9-1 message of type
-// "amqp-1.0".
-func DecodeBody(encoded []byte) (body []byte, partial bool) {
-	var (
-		decoder Decoder
-		m       transport.Message
-	)
-	decoder.Decode(encoded, &m)
-	return m.Body, m.Partial
 }
 
 // decodeSections reports whether data is a series of sections. It does not
@@ -67,6 +64,12 @@ func (d *Decoder) decodeSections(data []byte, m *transport.Message) bool {
 			return false
 		case sectionAnnotations, sectionApplicationProperties:
 			d.decodeHeaders(section, content, m)
+		case sectionHeader:
+			d.decodeHeaderSection(content)
+		case sectionFooter:
+			if count, _, _ := content.elements(codeMap8); count > 0 {
+				setHeader(m, footerHeader, bytes.Clone(data[at:at+length]), 1)
+			}
 		case sectionProperties:
 			d.decodeProperties(content, m)
 		case sectionData, sectionSequence, sectionValue:

@@ -19,6 +19,7 @@ func (d *Decoder) decodeHeaders(section byte, content item, m *transport.Message
 	const smallestPair, largestHint = 3, 64
 	sizeHint := min(int(count/2), len(pairs)/smallestPair, largestHint)
 
+	var exchange, routingKey item
 	for len(pairs) > 0 {
 		key, length := scanShort(pairs)
 		if length == malformed {
@@ -42,8 +43,10 @@ func (d *Decoder) decodeHeaders(section byte, content item, m *transport.Message
 			continue
 		}
 		switch string(key.data) {
-		case "x-exchange", "x-routing-key":
-			// Every AMQP 0-9-1 message has these, so they skip the cache.
+		case exchangeAnnotation:
+			exchange = value
+		case routingKeyAnnotation:
+			routingKey = value
 		case transport.KeyHeader:
 			m.Key = d.text(value, m)
 		case transport.ProducerHeader:
@@ -52,6 +55,8 @@ func (d *Decoder) decodeHeaders(section byte, content item, m *transport.Message
 			m.Filter = d.text(value, m)
 		case transport.SequenceHeader:
 			m.Sequence = decodeSequence(value, m)
+		case priorityAnnotation, expirationAnnotation:
+			d.decodeOldAnnotation(value)
 		case typeAnnotation:
 			if section == sectionAnnotations {
 				m.Type = d.text(value, m)
@@ -60,6 +65,7 @@ func (d *Decoder) decodeHeaders(section byte, content item, m *transport.Message
 			d.decodeHeader(section, d.texts.text(key.data), value, m, sizeHint)
 		}
 	}
+	d.decodeRoute(exchange, routingKey, m)
 }
 
 func decodeSequence(value item, m *transport.Message) uint64 {

@@ -13,7 +13,7 @@ func (d *Decoder) decodeProperties(content item, m *transport.Message) {
 	if !ok && content.code != codeNull {
 		m.Partial = true
 	}
-	for position := 0; len(fields) > 0 && position <= propertyGroupID; position++ {
+	for position := 0; len(fields) > 0 && position <= propertyReplyToGroupID; position++ {
 		if fields[0] == codeNull {
 			fields = fields[1:]
 			continue
@@ -42,6 +42,8 @@ func (d *Decoder) decodeProperties(content item, m *transport.Message) {
 			} else {
 				m.Partial = true
 			}
+		default:
+			d.decodeEnvelopeProperty(position, field, m)
 		}
 	}
 }

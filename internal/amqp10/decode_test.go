@@ -71,9 +71,6 @@ func TestBodies(t *testing.T) {
 			m := decode(wire(c.encoded))
 			assert.Equal(t, transport.Message{Body: wire(c.body), Partial: c.partial}, m)
 			assert.Equal(t, len(m.Body), cap(m.Body))
-
-			body, partial := DecodeBody(wire(c.encoded))
-			assert.Equal(t, m, transport.Message{Body: body, Partial: partial})
 		})
 	}
 }
@@ -89,15 +86,22 @@ func fieldCases() map[string]fieldCase {
 	header := func(key string, value any) transport.Message {
 		return transport.Message{Headers: map[string]any{key: value}}
 	}
+	enveloped := func(e transport.Envelope) transport.Message { return transport.Message{Envelope: &e} }
 	death := compound("d1", 10, `a305'queue' a101'q' a305'count' 5302 a303'ttl' 5209
 		a30a'first-time' 8300000000000003e8 a309'last-time' 8300000000000007d0`)
 	return map[string]fieldCase{
-		"from AMQP 0-9-1":  {convertedFrom091(""), transport.Message{}},
-		"ignored sections": {"005370 45 005371 c10702 a303'x-a' 41 005378 c10702 a303'x-b' 41", transport.Message{}},
-		"empty sections":   {"005372 40 005373 45 005374 40", transport.Message{}},
-		"ignored properties": {
+		"from AMQP 0-9-1":          {convertedFrom091(""), enveloped(transport.Envelope{RoutingKey: "orders"})},
+		"priority and ttl":         {"005370 c00603 42 5007 5209", enveloped(transport.Envelope{Priority: 7, TTL: 9 * time.Millisecond})},
+		"reply to a queue":         {withProperties("40404040 a10d'/queues/a%20b'"), enveloped(transport.Envelope{ReplyTo: "a b"})},
+		"subject that is a number": {withProperties("404040 5201"), partial},
+		"footer":                   {"005378 c10702 a303'x-b' 41", header("x-amqp-1.0-footer", wire("005378 c10702 a303'x-b' 41"))},
+		"ignored sections":         {"005370 45 005371 c10702 a303'x-a' 41 005378 c10100", transport.Message{}},
+		"empty sections":           {"005372 40 005373 45 005374 40", transport.Message{}},
+		"other properties": {
 			withProperties("40 a001'u' a101't' a101's' a101'r' 40 40 40 830000000000000001 40 40 5201 a101'g'"),
-			transport.Message{},
+			enveloped(transport.Envelope{
+				UserID: "u", To: "t", Subject: "s", ReplyTo: "r", ExpiresAt: time.UnixMilli(1).UTC(), GroupSequence: 1, ReplyToGroupID: "g",
+			}),
 		},
 		"symbolic descriptors": {
 			`00 a310'amqp:header:list' 45 00 a31d'amqp:delivery-annotations:map' 40
@@ -129,7 +133,7 @@ func fieldCases() map[string]fieldCase {
 		"unprefixed annotation": {annotated("a301'a'", "41"), partial},
 		"ulong annotation key":  {annotated("5301", "41"), partial},
 		"long key":              {"005374" + compound("d1", 2, "b100000100'"+long+"' 41"), partial},
-		"broker annotation":     {annotated("a310'x-basic-priority'", "5001"), transport.Message{}},
+		"broker annotation":     {annotated("a310'x-basic-priority'", "5001"), enveloped(transport.Envelope{Priority: 1})},
 		"cc":                    {annotated("a304'x-cc'", "c00401 a101'q'"), header("CC", []any{"q"})},
 		"received time":         {annotated("a31c'x-opt-rabbitmq-received-time'", "8300000000000007cf"), header("timestamp_in_ms", int64(1999))},
 		"deaths": {annotated("a30c'x-opt-deaths'", compound("f0", 1, death)), header("x-death", []any{map[string]any{
@@ -150,6 +154,17 @@ func TestForeignFields(t *testing.T) {
 			assert.Equal(t, c.want, decode(wire(c.encoded+" 005375 a001'b'")))
 		})
 	}
+}
+
+func TestOnlyRoutedMessagesHaveAnEnvelopeAndShareIt(t *testing.T) {
+	var d Decoder
+	messages := []transport.Message{{Stream: "other"}, {Stream: "orders"}, {Stream: "other"}}
+	for i := range messages {
+		d.Decode(wire(convertedFrom091(emptyBody)), &messages[i])
+	}
+	assert.Nil(t, messages[1].Envelope)
+	assert.Equal(t, "orders", messages[0].RoutingKey())
+	assert.Same(t, messages[0].Envelope, messages[2].Envelope)
 }
 
 func foreignValues() map[string]any {
@@ -264,7 +279,7 @@ func FuzzDecode(f *testing.F) {
 		require.Equal(t, len(m.Body) == 0, m.Body == nil)
 		require.Equal(t, len(m.Headers) == 0, m.Headers == nil)
 
-		m.Partial = false
+		m.Partial, m.Envelope = false, nil // package forward carries those
 		if m.Validate() == nil {
 			require.Equal(t, m, decode(Append(nil, &m)))
 		}

@@ -5,11 +5,13 @@ import (
 	"encoding/binary"
 	"math"
 	"time"
+
+	"github.com/runnel/runnel/internal/portable"
 )
 
 const (
 	// MaxDepth is how many lists, maps and arrays may enclose a value.
-	MaxDepth = 32
+	MaxDepth = portable.MaxDepth
 	// maxZeroWidthElements bounds arrays whose elements take no input, of which
 	// ten bytes could otherwise describe four billion.
 	maxZeroWidthElements = 4
@@ -51,12 +53,8 @@ func (d *Decoder) value(it item, depthLeft int) (any, bool) {
 		return it.data[0], true
 	case codeUshort:
 		return binary.BigEndian.Uint16(it.data), true
-	case codeUint0:
-		return uint32(0), true
-	case codeSmallUint:
-		return uint32(it.data[0]), true
-	case codeUint:
-		return binary.BigEndian.Uint32(it.data), true
+	case codeUint0, codeSmallUint, codeUint:
+		return it.uint()
 	case codeUlong0, codeSmallUlong, codeUlong:
 		return it.ulong()
 	case codeFloat:
@@ -89,6 +87,16 @@ func finite(number float64) bool {
 // wholeSeconds rounds a timestamp toward 1970, as the broker does.
 func wholeSeconds(timestamp []byte) time.Time {
 	return time.Unix(int64(binary.BigEndian.Uint64(timestamp))/1000, 0).UTC()
+}
+
+// DecodeTable decodes what AppendTable wrote.
+func DecodeTable(encoded []byte) (map[string]any, bool) {
+	it, length := scan(encoded)
+	if length == malformed || length != len(encoded) {
+		return nil, false
+	}
+	d := Decoder{valuesLeft: maxValues, texts: textCache{off: true}}
+	return d.table(it, MaxDepth)
 }
 
 // The collections below grow as elements are read, and never by their count.

@@ -8,8 +8,9 @@ import (
 	"github.com/runnel/runnel/transport"
 )
 
-// Append appends the encoding of m, which must be valid apart from any "x-" keys
-// in its Headers. It allocates only to grow dst, and keeps no reference to m.
+// Append appends the encoding of m, which must be valid or wrapped for forwarding.
+// Of an Envelope it writes the exchange, routing key, subject and reply-to. It keeps no
+// reference to m.
 func Append(dst []byte, m *transport.Message) []byte {
 	if len(m.Headers) != 0 || hasAnnotations(m) || hasProperties(m) {
 		dst = appendMetadata(dst, m)
@@ -24,11 +25,12 @@ func Append(dst []byte, m *transport.Message) []byte {
 }
 
 func hasAnnotations(m *transport.Message) bool {
-	return len(m.Key)|len(m.Producer)|len(m.Filter)|len(m.Type) != 0 || m.Sequence != 0
+	return len(m.Key)|len(m.Producer)|len(m.Filter)|len(m.Type) != 0 || m.Sequence != 0 || m.Envelope != nil
 }
 
 func hasProperties(m *transport.Message) bool {
-	return len(m.ID)|len(m.CorrelationID)|len(m.ContentType)|len(m.ContentEncoding)|len(m.AppID) != 0 || !m.Time.IsZero()
+	return len(m.ID)|len(m.CorrelationID)|len(m.ContentType)|len(m.ContentEncoding)|len(m.AppID) != 0 || !m.Time.IsZero() ||
+		m.Envelope != nil
 }
 
 // appendMetadata writes the sections before the body. Walking the header map is
@@ -83,6 +85,11 @@ func appendAnnotations(dst []byte, m *transport.Message, extra map[string]any) [
 		dst = appendText(append(dst, typeSymbol...), codeString8, m.Type)
 		pairs++
 	}
+	if e := m.Envelope; e != nil && len(e.Exchange)|len(e.RoutingKey) != 0 {
+		dst = appendText(appendText(dst, codeSymbol8, exchangeAnnotation), codeString8, e.Exchange)
+		dst = appendText(appendText(dst, codeSymbol8, routingKeyAnnotation), codeString8, e.RoutingKey)
+		pairs += 2
+	}
 	if len(extra) != 0 { // even an empty range costs a call
 		for key, value := range extra {
 			if strings.HasPrefix(key, annotationPrefix) && !takenByField(key, m) {
@@ -129,6 +136,12 @@ func appendProperties(dst []byte, m *transport.Message) []byte {
 	if m.ID != "" {
 		dst = appendText(at(dst, propertyMessageID), codeString8, m.ID)
 	}
+	if subject := m.Subject(); subject != "" {
+		dst = appendText(at(dst, propertySubject), codeString8, subject)
+	}
+	if replyTo := m.ReplyTo(); replyTo != "" {
+		dst = appendText(at(dst, propertyReplyTo), codeString8, replyTo)
+	}
 	if m.CorrelationID != "" {
 		dst = appendText(at(dst, propertyCorrelationID), codeString8, m.CorrelationID)
 	}
@@ -139,7 +152,7 @@ func appendProperties(dst []byte, m *transport.Message) []byte {
 		dst = appendText(at(dst, propertyContentEncoding), codeSymbol8, m.ContentEncoding)
 	}
 	if !m.Time.IsZero() {
-		dst = appendTimestamp(at(dst, propertyCreationTime), m.Time.UnixMilli())
+		dst = appendTimestamp(at(dst, propertyCreationTime), m.Time)
 	}
 	if m.AppID != "" {
 		dst = appendText(at(dst, propertyGroupID), codeString8, m.AppID)

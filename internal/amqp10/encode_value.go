@@ -2,7 +2,9 @@ package amqp10
 
 import (
 	"encoding/binary"
+	"maps"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -44,9 +46,40 @@ func appendValue(dst []byte, value any) []byte {
 	case float64:
 		return binary.BigEndian.AppendUint64(append(dst, codeDouble), math.Float64bits(v))
 	case time.Time:
-		return appendTimestamp(dst, v.UnixMilli())
+		return appendTimestamp(dst, v)
+	case uint64:
+		return binary.BigEndian.AppendUint64(append(dst, codeUlong), v)
+	case []byte:
+		return appendText(dst, codeBinary8, v)
+	case []any:
+		dst, start := openCompound(dst, codeList32, len(v))
+		for _, element := range v {
+			dst = appendValue(dst, element)
+		}
+		return closeCompound(dst, start)
+	case map[string]any:
+		return AppendTable(dst, v)
 	}
 	return append(dst, codeNull) // nil is the only valid value left
+}
+
+// AppendTable appends a map of header values, in the order of its keys.
+func AppendTable(dst []byte, table map[string]any) []byte {
+	dst, start := openCompound(dst, codeMap32, 2*len(table))
+	for _, key := range slices.Sorted(maps.Keys(table)) {
+		dst = appendValue(appendText(dst, codeString8, key), table[key])
+	}
+	return closeCompound(dst, start)
+}
+
+// openCompound starts a list or map in its long form, and returns where its size goes.
+func openCompound(dst []byte, code byte, count int) (_ []byte, sizeAt int) {
+	return binary.BigEndian.AppendUint32(append(dst, code, 0, 0, 0, 0), uint32(count)), len(dst) + 1
+}
+
+func closeCompound(dst []byte, sizeAt int) []byte {
+	binary.BigEndian.PutUint32(dst[sizeAt:], uint32(len(dst)-sizeAt-4))
+	return dst
 }
 
 // fitsSmallForm excludes negative numbers, because rabbitmq-stream-go-client
@@ -62,12 +95,13 @@ func appendLong(dst []byte, n int64) []byte {
 	return binary.BigEndian.AppendUint64(append(dst, codeLong), uint64(n))
 }
 
-func appendTimestamp(dst []byte, milliseconds int64) []byte {
-	return binary.BigEndian.AppendUint64(append(dst, codeTimestamp), uint64(milliseconds))
+// appendTimestamp cuts t to the whole seconds that AMQP 0-9-1 has.
+func appendTimestamp(dst []byte, t time.Time) []byte {
+	return binary.BigEndian.AppendUint64(append(dst, codeTimestamp), uint64(t.Unix()*1000))
 }
 
-// appendText writes a string or a symbol, according to shortCode.
-func appendText(dst []byte, shortCode byte, text string) []byte {
+// appendText writes a string, a symbol or bytes, according to shortCode.
+func appendText[T string | []byte](dst []byte, shortCode byte, text T) []byte {
 	if len(text) <= math.MaxUint8 {
 		dst = append(dst, shortCode, byte(len(text)))
 	} else {

@@ -67,18 +67,37 @@ const (
 // Positions in the properties list.
 const (
 	propertyMessageID       = 0
+	propertyUserID          = 1
+	propertyTo              = 2
+	propertySubject         = 3
+	propertyReplyTo         = 4
 	propertyCorrelationID   = 5
 	propertyContentType     = 6
 	propertyContentEncoding = 7
+	propertyExpiryTime      = 8
 	propertyCreationTime    = 9
 	propertyGroupID         = 10
+	propertyGroupSequence   = 11
+	propertyReplyToGroupID  = 12
+)
+
+// Positions in the header section.
+const (
+	headerPriority = 1
+	headerTTL      = 2
 )
 
 const (
 	// annotationPrefix starts the name of every header that is an annotation.
 	annotationPrefix = "x-"
 	// typeAnnotation is where the broker keeps the AMQP 0-9-1 type property.
-	typeAnnotation = "x-basic-type"
+	typeAnnotation       = "x-basic-type"
+	exchangeAnnotation   = "x-exchange"
+	routingKeyAnnotation = "x-routing-key"
+	priorityAnnotation   = "x-basic-priority"
+	expirationAnnotation = "x-basic-expiration"
+	// footerHeader is the broker's name for the header that holds an encoded footer.
+	footerHeader = "x-amqp-1.0-footer"
 	// maxShortString is the room that AMQP 0-9-1 has for a key or a property.
 	maxShortString = 255
 )

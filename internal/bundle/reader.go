@@ -3,9 +3,11 @@ package bundle
 import (
 	"encoding/binary"
 	"fmt"
+	"time"
 
 	"github.com/runnel/runnel/internal/amqp10"
 	"github.com/runnel/runnel/internal/compress"
+	"github.com/runnel/runnel/internal/envelope"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -19,6 +21,7 @@ type Reader struct {
 
 	stream, filter, producer string
 	offset, sequence         uint64
+	storedAt                 time.Time
 	records                  []byte // those not yet read
 	index, count             int
 }
@@ -44,7 +47,7 @@ func (r *Reader) Open(m *transport.Message) error {
 		return errSizes
 	}
 	r.stream, r.offset, r.filter, r.producer, r.sequence = m.Stream, m.Offset, m.Filter, m.Producer, 0
-	r.records, r.count = records, p.count
+	r.records, r.count, r.storedAt = records, p.count, m.StoredAt()
 	return nil
 }
 
@@ -98,6 +101,9 @@ func (r *Reader) Read(messages []transport.Message) int {
 		if Is(m) { // bundles do not nest
 			m.Partial = true
 		}
+	}
+	if !r.storedAt.IsZero() {
+		envelope.Stamp(messages, r.storedAt)
 	}
 	r.records, r.index = records, r.index+len(messages)
 	if r.Left() == 0 {

@@ -115,6 +115,7 @@ func (o *readOptions) complete(given func(flag string) bool) (err error) {
 	if given("tail") {
 		c.From = streams.Tail(int(o.tail))
 	}
+	c.StoredAt = o.format == formatJSON
 	o.choseStart = given("from") || given("tail")
 	if given("until") {
 		if c.Until, err = notation.Stop(o.until, now); err != nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/runnel/runnel/internal/bundle"
 	"github.com/runnel/runnel/internal/checkpoint"
+	"github.com/runnel/runnel/internal/forward"
 	"github.com/runnel/runnel/internal/scan"
 	"github.com/runnel/runnel/transport"
 )
@@ -144,6 +145,9 @@ func (p *Partition) selectPlain() []transport.Message {
 		if !whole || m.Offset < start {
 			continue
 		}
+		if m.Headers != nil {
+			forward.Unwrap(m)
+		}
 		if kept != taken {
 			fetched[kept] = *m
 		}
@@ -172,6 +176,9 @@ func (p *Partition) selectBundled(first []transport.Message, reuse bool) []trans
 		p.expanded += int64(p.bundles.HeaderBytes())
 		for i := from; i < len(selected); i++ {
 			p.added.Places = append(p.added.Places, p.open.After(selected[i].Index))
+			if selected[i].Headers != nil {
+				forward.Unwrap(&selected[i])
+			}
 		}
 		selected = append(selected, p.selectPlain()...)
 	}

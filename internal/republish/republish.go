@@ -3,6 +3,7 @@
 package republish
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,46 +11,55 @@ import (
 	"strings"
 	"time"
 
+	"github.com/runnel/runnel/internal/envelope"
+	"github.com/runnel/runnel/internal/forward"
+	"github.com/runnel/runnel/internal/portable"
 	"github.com/runnel/runnel/transport"
 )
 
-// traceRoom is left in a copy's headers for what a hook adds when it is sent.
-const traceRoom = 2 << 10
+// DroppedHeader names what a dead letter had no room for.
+const DroppedHeader = "runnel-dropped"
 
-// DeadLetter adds the headers of origin to a copy of m. A foreign message that a producer
-// would refuse must not stop the reader, so such fields are turned into text or
-// left out. The origin leads to the original.
+const (
+	// traceRoom is left in a copy's headers for what a hook adds when it is sent.
+	traceRoom    = 2 << 10
+	droppedBytes = 512
+)
+
+// DeadLetter adds the headers of origin to a copy of m. What a producer would refuse
+// must not stop the reader, so it is left out and named in DroppedHeader, and the
+// copy is Partial. The origin leads to the original.
 func DeadLetter(m transport.Message, origin map[string]any) transport.Message {
-	original := m.Headers
-	m.Headers = origin
-	room := transport.MaxHeaderBytes - traceRoom
-	for key, value := range origin {
-		room -= headerSize(key, value)
-	}
-	for _, key := range slices.Sorted(maps.Keys(original)) {
-		value := original[key]
-		if !validHeader(key, nil) {
-			key = Text("runnel-"+key, 255)
-		}
-		if !validHeader(key, value) {
-			value = Text(fmt.Sprint(value), 4096)
-		}
-		if _, taken := origin[key]; !taken && headerSize(key, value) <= room {
-			m.Headers[key] = value
-			room -= headerSize(key, value)
+	m.Stream = cmp.Or(m.Stream, "-") // it was read, whatever the handler has changed
+	headers := make(map[string]any, len(m.Headers)+len(origin))
+	for key, value := range m.Headers {
+		if _, replaced := origin[key]; !replaced {
+			headers[key] = deliverable(value)
 		}
 	}
-	RepairProperties(&m)
+	m.Headers = headers
+	added := transport.Message{Headers: origin}
+	fields, keys := Trim(&m, transport.MaxHeaderBytes-added.HeaderBytes()-traceRoom-droppedBytes-portable.Size(DroppedHeader, nil))
+	for _, key := range keys {
+		fields = append(fields, fmt.Sprintf("headers[%.64q]", key))
+	}
+	if len(fields) > 0 {
+		m.Headers[DroppedHeader], m.Partial = Text(fmt.Sprintf("%d: %s", len(fields), strings.Join(fields, ", ")), droppedBytes), true
+	}
+	maps.Copy(m.Headers, origin)
 	return m
 }
 
-func validHeader(key string, value any) bool {
-	return (&transport.Message{Headers: map[string]any{key: value}}).Validate() == nil
-}
-
-func headerSize(key string, value any) int {
-	text, _ := value.(string)
-	return 16 + len(key) + len(text)
+// deliverable turns into text what a handler has put among the headers, and no message can hold.
+func deliverable(value any) any {
+	switch value.(type) {
+	case []any, map[string]any: // they may contain themselves
+	default:
+		if portable.ForeignFault(value) != "" {
+			return Text(fmt.Sprint(value), portable.MaxHeaderString)
+		}
+	}
+	return value
 }
 
 // Text makes any text fit for a header, within limit bytes.
@@ -57,31 +67,64 @@ func Text(text string, limit int) string {
 	return strings.ToValidUTF8(strings.ReplaceAll(text[:min(len(text), limit)], "\x00", " "), "")
 }
 
-// RepairProperties strips "urn:uuid:", and empties any other property that a producer
-// would refuse. It returns how many it changed, and leaves headers and body alone.
-func RepairProperties(m *transport.Message) (changed int) {
-	for ; ; changed++ {
-		properties := *m
-		properties.Body, properties.Headers = nil, nil
-		var refused *transport.MessageError
-		if !errors.As(properties.Validate(), &refused) {
-			return changed
+// Trim leaves out of m what a producer would refuse, and then its largest parts until
+// its HeaderBytes are within room. It returns the names of the fields that it changed,
+// and the keys that it deleted from m's own map.
+func Trim(m *transport.Message, room int) (fields, keys []string) {
+	headers, body := m.Headers, m.Body
+	m.Headers, m.Body = nil, nil
+	fields = trimFields(m, room)
+	room -= m.HeaderBytes()
+	m.Headers, m.Body = headers, body
+
+	sizes := make(map[string]int, len(headers))
+	alone := transport.Message{Stream: m.Stream, Headers: map[string]any{}}
+	for key, value := range headers {
+		alone.Headers[key] = value
+		if sizes[key] = alone.HeaderBytes(); alone.Validate() != nil {
+			sizes[key] = transport.MaxHeaderBytes + 1
 		}
-		text := map[string]*string{
-			"Key": &m.Key, "Filter": &m.Filter, "ID": &m.ID, "CorrelationID": &m.CorrelationID,
-			"ContentType": &m.ContentType, "ContentEncoding": &m.ContentEncoding, "Type": &m.Type, "AppID": &m.AppID,
-		}[refused.Field]
-		switch {
-		case refused.Field == "Time":
-			m.Time = time.Time{}
-		case text == nil:
-			return changed
-		case strings.HasPrefix(*text, uuidPrefix):
-			*text = (*text)[len(uuidPrefix):]
-		default:
-			*text = ""
+		clear(alone.Headers)
+	}
+	bySize := func(a, b string) int { return cmp.Or(cmp.Compare(sizes[a], sizes[b]), cmp.Compare(a, b)) }
+	for _, key := range slices.SortedFunc(maps.Keys(headers), bySize) {
+		if room -= sizes[key]; room < 0 {
+			delete(headers, key)
+			keys = append(keys, key)
 		}
 	}
+	return fields, keys
 }
 
-const uuidPrefix = "urn:uuid:"
+// trimFields is for a message without headers and body.
+func trimFields(m *transport.Message, room int) (changed []string) {
+	e := envelope.Of(m)
+	m.Envelope = &e
+	addresses, properties := envelope.Texts(&e), forward.Properties(m)
+	texts := slices.Concat(addresses[:], properties[:])
+	for m.HeaderBytes() > max(room, 0) {
+		longest := slices.MaxFunc(texts, func(a, b envelope.Text) int { return len(*a.Value) - len(*b.Value) })
+		*longest.Value, changed = "", append(changed, longest.Name)
+	}
+	m.Envelope = envelope.New(&e)
+
+	for refused := new(transport.MessageError); errors.As(m.Validate(), &refused); {
+		at := slices.IndexFunc(texts, func(t envelope.Text) bool {
+			return strings.EqualFold(strings.ReplaceAll(t.Name, "_", ""), refused.Field)
+		})
+		switch {
+		case at >= 0:
+			bare, isUUID := strings.CutPrefix(*texts[at].Value, "urn:uuid:")
+			if *texts[at].Value, changed = "", append(changed, texts[at].Name); isUUID {
+				*texts[at].Value = bare
+			}
+		case refused.Field == "Time":
+			m.Time, changed = time.Time{}, append(changed, "time")
+		case refused.Field == "Sequence":
+			m.Sequence, changed = 0, append(changed, "sequence")
+		default:
+			return changed
+		}
+	}
+	return changed
+}

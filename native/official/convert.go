@@ -14,14 +14,14 @@ import (
 // rules for fields and headers in one place.
 func convert(decoder *amqp10.Decoder, received *amqp.Message, m *transport.Message) {
 	rest := amqp.Message{
-		Annotations: received.Annotations, Properties: received.Properties,
+		Header: received.Header, Footer: received.Footer, Annotations: received.Annotations, Properties: received.Properties,
 		ApplicationProperties: received.ApplicationProperties,
 	}
 	plain := len(received.Data) == 1 && received.Value == nil
 	if !plain {
 		rest.Data, rest.Value = received.Data, received.Value
 	}
-	if !plain || rest.Annotations != nil || rest.Properties != nil || rest.ApplicationProperties != nil {
+	if !plain || rest.Header != nil || rest.Footer != nil || rest.Annotations != nil || rest.Properties != nil || rest.ApplicationProperties != nil {
 		if encoded, err := rest.MarshalBinary(); err == nil {
 			decoder.Decode(encoded, m)
 			restoreTimes(received, m)

@@ -11,6 +11,7 @@ import (
 func TestConformance(t *testing.T) {
 	broker := memory.NewBroker()
 	transporttest.Run(t, transporttest.Config{
-		Open: func(*testing.T) transport.Transport { return broker.Connect() },
+		TellsStoredAt: true,
+		Open:          func(*testing.T) transport.Transport { return broker.Connect() },
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/runnel/runnel/internal/portable"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -17,7 +18,7 @@ const (
 // normalize returns a deep copy of m, as it would be after a trip through a broker.
 func normalize(m transport.Message) transport.Message {
 	m = detach(m)
-	m.Time = m.Time.UTC()
+	m.Time = wholeSeconds(m.Time)
 	m.Partial, m.Index = false, 0
 	maps.DeleteFunc(m.Headers, func(key string, _ any) bool { return transport.BrokerHeader(key) })
 	if len(m.Headers) == 0 {
@@ -29,10 +30,15 @@ func normalize(m transport.Message) transport.Message {
 	return m
 }
 
+func wholeSeconds(t time.Time) time.Time { return t.Truncate(time.Second).UTC() }
+
 // detach returns a copy of m that shares nothing which can be changed.
 func detach(m transport.Message) transport.Message {
 	m.Body = bytes.Clone(m.Body)
 	m.Headers = copyTable(m.Headers)
+	if m.Envelope != nil {
+		m.Envelope = new(*m.Envelope)
+	}
 	return m
 }
 
@@ -53,7 +59,7 @@ func copyValue(value any) any {
 	case int:
 		return int64(v)
 	case time.Time:
-		return v.UTC()
+		return wholeSeconds(v)
 	case []byte:
 		return bytes.Clone(v)
 	case map[string]any:
@@ -73,8 +79,7 @@ func storedSize(m *transport.Message) int {
 	size := messageOverhead + len(m.Body) + len(m.Key) + len(m.Filter) + len(m.Producer) + len(m.ID) +
 		len(m.CorrelationID) + len(m.ContentType) + len(m.ContentEncoding) + len(m.Type) + len(m.AppID)
 	for key, value := range m.Headers {
-		text, _ := value.(string)
-		size += headerOverhead + len(key) + len(text)
+		size += headerOverhead + portable.Size(key, value) - portable.Overhead
 	}
 	return size
 }

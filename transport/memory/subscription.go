@@ -3,7 +3,9 @@ package memory
 import (
 	"context"
 	"slices"
+	"time"
 
+	"github.com/runnel/runnel/internal/envelope"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -21,6 +23,7 @@ func (t *Transport) Subscribe(ctx context.Context, config transport.Subscription
 		return nil, err
 	}
 	s := &subscription{link: l, next: start, filters: slices.Clone(config.Filters), matchUnfiltered: config.MatchUnfiltered, observer: config.Observer}
+	s.storedAt = config.StoredAt
 	if config.From.Kind == transport.AtOffset {
 		s.gap.From = config.From.Offset
 	}
@@ -35,6 +38,7 @@ type subscription struct {
 	next            uint64
 	filters         []string
 	matchUnfiltered bool
+	storedAt        bool
 	observer        transport.LinkObserver
 	gap             transport.Gap // since the last delivery
 	// bodies backs the last delivery. Reuse really overwrites it, so that a test
@@ -43,14 +47,14 @@ type subscription struct {
 }
 
 func (s *subscription) Next(ctx context.Context, d *transport.Delivery) error {
-	stored, err := s.awaitChunk(ctx)
+	c, err := s.awaitChunk(ctx)
 	if err != nil {
 		return err
 	}
 	if !d.Reuse {
 		d.Messages, s.bodies = nil, nil
 	}
-	size := 0
+	stored, size := c.messages, 0
 	for i := range stored {
 		size += len(stored[i].Body)
 	}
@@ -65,11 +69,14 @@ func (s *subscription) Next(ctx context.Context, d *transport.Delivery) error {
 			m.Body = slices.Clip(s.bodies[start:])
 		}
 	}
+	if s.storedAt {
+		envelope.Stamp(d.Messages, c.storedAt.Truncate(time.Millisecond).UTC())
+	}
 	return nil
 }
 
 // awaitChunk returns the log's own messages, which must not be changed.
-func (s *subscription) awaitChunk(ctx context.Context) (stored []transport.Message, err error) {
+func (s *subscription) awaitChunk(ctx context.Context) (stored chunk, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	err = s.waitUntil(ctx, func() bool {
@@ -80,7 +87,7 @@ func (s *subscription) awaitChunk(ctx context.Context) (stored []transport.Messa
 			s.next = c.end()
 			if len(s.filters) == 0 || slices.ContainsFunc(c.messages, s.matches) {
 				s.reportGap(c)
-				stored = c.messages
+				stored = c
 				return true
 			}
 		}

@@ -16,7 +16,7 @@ func fullMessage() streams.Message {
 		Body: []byte("body\x00\xff"), Key: "kéy", Filter: "red", Sequence: 42, ID: "id", CorrelationID: "correlation",
 		ContentType: "application/json", ContentEncoding: "identity", Type: "created", AppID: "shop", Time: time.Unix(1_700_000_000, 0).UTC(),
 		Headers: map[string]any{
-			"nil": nil, "true": true, "false": false, "text": "grüß", "empty": "", "long": strings.Repeat("s", 4096),
+			"x-request-id": "r", "nil": nil, "true": true, "false": false, "text": "grüß", "empty": "", "long": strings.Repeat("s", 4096),
 			"int8": int8(math.MinInt8), "int16": int16(math.MinInt16), "int32": int32(math.MinInt32), "int64": int64(math.MinInt64),
 			"small int32": int32(-3), "small int64": int64(-5), "largest int64": int64(math.MaxInt64),
 			"uint8": uint8(math.MaxUint8), "uint16": uint16(math.MaxUint16), "uint32": uint32(math.MaxUint32), "zero uint32": uint32(0),
@@ -34,6 +34,7 @@ func samples() []streams.Message {
 		{}, text("plain"), fullMessage(), unlabelled,
 		{Key: "k"}, {Filter: "f"}, {ID: "1"}, {CorrelationID: "2"}, {ContentType: "a/b"}, {ContentEncoding: "gzip"}, {Type: "t"}, {AppID: "a"},
 		{Time: time.Unix(1, 0).UTC()}, {Sequence: math.MaxInt64}, {Headers: map[string]any{"only": "header"}},
+		{Envelope: &streams.Envelope{ReplyTo: "answers"}},
 		{Key: long, Filter: long, ID: long, CorrelationID: long, ContentType: long, ContentEncoding: long, Type: long, AppID: long},
 		{Body: noise(1, 255)}, {Body: noise(2, 256)}, {Body: noise(3, 200_000)}, text("last"),
 	}
@@ -56,11 +57,12 @@ func (messageTests) RoundTrip(f *fixture) { f.roundTrip(streams.ProducerConfig{}
 func (messageTests) RoundTripPacked(f *fixture) { f.roundTrip(streams.ProducerConfig{Pack: true}) }
 
 func (messageTests) NormalForms(f *fixture) {
-	at := time.Unix(1_700_000_000, 0).In(time.FixedZone("east", 3600))
+	at := time.Unix(1_700_000_000, 999_999_999).In(time.FixedZone("east", 3600))
 	stream := f.stream(
 		streams.Message{Body: []byte{}, Headers: map[string]any{}, Stream: "ignored", Offset: 99, Producer: "ignored"},
 		streams.Message{Time: at, Headers: map[string]any{"int": math.MaxInt, "time": at}},
 	)
+	at = at.Truncate(time.Second)
 	f.Equal([]*streams.Message{
 		{Stream: stream},
 		{Stream: stream, Offset: 1, Time: at.UTC(), Headers: map[string]any{"int": int64(math.MaxInt), "time": at.UTC()}},
@@ -85,18 +87,18 @@ func (messageTests) RefusedByField(f *fixture) {
 	stream := f.stream()
 	producer := f.producer(stream, streams.ProducerConfig{})
 	for field, m := range map[string]streams.Message{
-		"Key":              {Key: strings.Repeat("k", 256)},
-		"Filter":           {Filter: "nul\x00"},
-		"ID":               {ID: "urn:uuid:1"},
-		"CorrelationID":    {CorrelationID: "\xff"},
-		"ContentType":      {ContentType: "tëxt"},
-		"Type":             {Type: "amqp-1.0"},
-		"Time":             {Time: time.Unix(1, 1)},
-		"Sequence":         {Sequence: math.MaxUint64},
-		`Headers["x-own"]`: {Headers: map[string]any{"x-own": 1}},
-		`Headers["CC"]`:    {Headers: map[string]any{"CC": "a"}},
-		`Headers["bytes"]`: {Headers: map[string]any{"bytes": []byte{1}}},
-		`Headers["nan"]`:   {Headers: map[string]any{"nan": math.NaN()}},
+		"Key":                        {Key: strings.Repeat("k", 256)},
+		"Filter":                     {Filter: "nul\x00"},
+		"ID":                         {ID: "urn:uuid:1"},
+		"CorrelationID":              {CorrelationID: "\xff"},
+		"ContentType":                {ContentType: "tëxt"},
+		"Type":                       {Type: "amqp-1.0"},
+		"Time":                       {Time: time.Unix(-1, 0)},
+		"Sequence":                   {Sequence: math.MaxUint64},
+		`Headers["x-stream-offset"]`: {Headers: map[string]any{"x-stream-offset": 1}},
+		`Headers["CC"]`:              {Headers: map[string]any{"CC": "a"}},
+		`Headers["bytes"]`:           {Headers: map[string]any{"bytes": []byte{1}}},
+		`Headers["nan"]`:             {Headers: map[string]any{"nan": math.NaN()}},
 	} {
 		var refused *streams.MessageError
 		err := producer.Send(f.ctx, m)

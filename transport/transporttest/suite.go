@@ -22,6 +22,8 @@ type Config struct {
 	// Lacks lists what the backend cannot do. The suite checks that it is refused
 	// with errors.ErrUnsupported.
 	Lacks []Feature
+	// TellsStoredAt says that the backend knows when a message was stored.
+	TellsStoredAt bool
 }
 
 // Feature is something that a backend may lack.
@@ -98,6 +100,7 @@ func topics() map[string]any {
 		"Exclusive":    exclusiveTests{},
 		"Fencing":      fencingTests{},
 		"Filters":      filterTests{},
+		"Forwarding":   forwardingTests{},
 		"Handlers":     handlerTests{},
 		"Progress":     progressTests{},
 		"Reader":       readerTests{},

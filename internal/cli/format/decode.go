@@ -126,7 +126,7 @@ func setField(m *streams.Message, name string, value json.RawMessage) error {
 			return set(field.value, value, parseText)
 		}
 	}
-	return ErrUnknownField
+	return setEnvelopeField(m, name, value)
 }
 
 func set[T any](field *T, value json.RawMessage, parse func(json.RawMessage) (T, error)) (err error) {

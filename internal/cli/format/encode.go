@@ -52,6 +52,9 @@ func AppendJSON(dst []byte, m *streams.Message) []byte {
 	if len(m.Headers) > 0 {
 		dst = appendTable(append(dst, `,"headers":`...), m.Headers)
 	}
+	if m.Envelope != nil {
+		dst = appendEnvelope(dst, m.Envelope)
+	}
 	for _, field := range textFields(m) {
 		if *field.value != "" {
 			dst = append(append(append(dst, `,"`...), field.name...), `":`...)

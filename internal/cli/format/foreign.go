@@ -4,19 +4,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 
+	"github.com/runnel/runnel/internal/portable"
 	"github.com/runnel/runnel/internal/republish"
 	"github.com/runnel/runnel/streams"
 	"github.com/runnel/runnel/transport"
 )
 
-const (
-	// headerOverhead is what each header counts toward the limit, beside its text.
-	headerOverhead = 16
-	// maxHeaderJSON is more than any one header takes that a producer accepts.
-	maxHeaderJSON = 32 << 10
-)
+// maxHeaderJSON is more than any one header takes that a producer accepts.
+const maxHeaderJSON = 6 * transport.MaxHeaderBytes
 
 // Foreign reads other clients' messages, and counts what it leaves out of them so that
 // a producer takes the rest.
@@ -33,15 +29,13 @@ func (f *Foreign) ParseJSON(line []byte) (streams.Message, error) {
 	if err != nil {
 		return m, err
 	}
-	if m.Sequence > math.MaxInt64 {
-		m.Sequence = 0
-		f.Fields++
-	}
 	if m.Partial {
 		m.Partial = false
 		f.Partial++
 	}
-	f.Fields += uint64(republish.RepairProperties(&m))
+	defaults := streams.Message{Headers: f.Defaults}
+	fields, keys := republish.Trim(&m, transport.MaxHeaderBytes-defaults.HeaderBytes())
+	f.Fields, f.Headers = f.Fields+uint64(len(fields)), f.Headers+uint64(len(keys))
 	return m, nil
 }
 
@@ -57,19 +51,16 @@ func (f *Foreign) setField(m *streams.Message, name string, value json.RawMessag
 	return err
 }
 
-// parseHeaders keeps those that are valid and still fit, in the order of the input. After
-// maxFieldBytes of them, it only counts the rest.
+// parseHeaders stops parsing after maxFieldBytes, or once it has more headers than can
+// fit, and only counts the rest.
 func (f *Foreign) parseHeaders(object json.RawMessage) (map[string]any, error) {
 	if object[0] != '{' {
 		return nil, errNotObject
 	}
-	headers, room, parsed := map[string]any{}, transport.MaxHeaderBytes, 0
-	for key, value := range f.Defaults {
-		room -= headerSize(key, value)
-	}
+	headers, parsed := map[string]any{}, 0
 	for quoted, encoded := range members(object) {
 		length := len(quoted) + len(encoded)
-		if length > maxHeaderJSON || parsed > maxFieldBytes {
+		if length > maxHeaderJSON || parsed > maxFieldBytes || len(headers) > transport.MaxHeaderBytes/portable.Overhead {
 			f.Headers++
 			continue
 		}
@@ -79,21 +70,11 @@ func (f *Foreign) parseHeaders(object json.RawMessage) (map[string]any, error) {
 		if err != nil && !errors.Is(err, ErrRepeatedName) {
 			return nil, fmt.Errorf("%.64q: %w", key, err)
 		}
-		size := headerSize(key, value)
-		if replaced, ok := f.Defaults[key]; ok {
-			size -= headerSize(key, replaced)
-		}
-		_, repeated := headers[key]
-		if err != nil || repeated || size > room || (&streams.Message{Headers: map[string]any{key: value}}).Validate() != nil {
+		if _, repeated := headers[key]; err != nil || repeated {
 			f.Headers++
 			continue
 		}
-		headers[key], room = value, room-size
+		headers[key] = value
 	}
 	return headers, nil
-}
-
-func headerSize(key string, value any) int {
-	text, _ := value.(string)
-	return headerOverhead + len(key) + len(text)
 }

@@ -57,6 +57,7 @@ func (f foreigner) message() streams.Message {
 	for _, field := range textFields(&m) {
 		*field.value = oneOf(f, "", "ok", f.text())
 	}
+	m.Stream = oneOf(f, "", "s")
 	for i := range oneOf(f, 0, 3, 30) {
 		m.Headers[oneOf(f, f.text(), fmt.Sprint(i))] = oneOf(f, f.value(amqp10.MaxDepth), any(strings.Repeat("h", 4000)))
 	}
@@ -107,6 +108,21 @@ func FuzzReadThenPublish(f *testing.F) {
 		new(amqp10.Decoder).Decode(stored, &m)
 		requireTaken(t, m)
 	})
+}
+
+func TestAnEnvelopeSurvivesJSON(t *testing.T) {
+	at := time.UnixMilli(1_700_000_000_123).UTC()
+	m := streams.Message{Stream: "s", Body: []byte("b"), Envelope: &streams.Envelope{
+		Exchange: "e", RoutingKey: "k", ReplyTo: "r", Subject: "s", To: "t", UserID: "u", ReplyToGroupID: "g",
+		Priority: 1, TTL: time.Second, ExpiresAt: at, GroupSequence: 2, StoredAt: at,
+	}}
+	line := AppendJSON(nil, &m)
+	assert.JSONEq(t, `{"stream":"s","offset":0,"body":"b","exchange":"e","routing_key":"k","reply_to":"r","subject":"s","to":"t",
+		"user_id":"u","reply_to_group_id":"g","priority":1,"ttl_ms":1000,"expires_at":"2023-11-14T22:13:20.123Z","group_sequence":2,
+		"stored_at":"2023-11-14T22:13:20.123Z"}`, string(line))
+	got, err := ParseJSON(line)
+	require.NoError(t, err)
+	assert.Equal(t, m, got)
 }
 
 func TestForeignKeepsWhatIsValid(t *testing.T) {

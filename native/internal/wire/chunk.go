@@ -24,6 +24,8 @@ type Chunk struct {
 	// Tracking is how many offsets the chunk takes if it holds the broker's own
 	// entries instead of messages.
 	Tracking uint32
+	// StoredAt is in milliseconds since 1970.
+	StoredAt int64
 	data     []byte
 }
 
@@ -35,7 +37,7 @@ func ParseChunk(content []byte) (Chunk, error) {
 	if len(content) < chunkHeaderSize || content[0]>>4 != chunkMagic {
 		return Chunk{}, errors.New("a chunk has a damaged header")
 	}
-	chunk := Chunk{First: binary.BigEndian.Uint64(content[24:])}
+	chunk := Chunk{First: binary.BigEndian.Uint64(content[24:]), StoredAt: int64(binary.BigEndian.Uint64(content[8:]))}
 	checksum, size := binary.BigEndian.Uint32(content[32:]), binary.BigEndian.Uint32(content[36:])
 	data := content[chunkHeaderSize:]
 	if uint64(size) > uint64(len(data)) || crc32.ChecksumIEEE(data[:size]) != checksum {

@@ -17,6 +17,8 @@ const wholeEntrySize = 4 << 20
 type Records struct {
 	// Offset is that of the next record.
 	Offset uint64
+	// StoredAt is that of the chunk.
+	StoredAt int64
 	// Unpacked counts the bytes that were decompressed and kept. The caller may reset it.
 	Unpacked int
 	// RefuseLarge makes it an error to enter an entry that is too large to decompress at once.
@@ -35,6 +37,7 @@ type Records struct {
 // Start moves to the first record of chunk.
 func (r *Records) Start(chunk Chunk) {
 	r.Offset, r.end, r.restEnd = chunk.First, chunk.End(), chunk.End()
+	r.StoredAt = chunk.StoredAt
 	r.rest, r.after, r.packed, r.large = chunk.data, nil, false, nil
 }
 
