@@ -29,12 +29,12 @@ func (t *Transport) Declare(ctx context.Context, d transport.Declaration) error 
 	if !errors.Is(err, stream.PreconditionFailed) {
 		return err
 	}
-	// The one code stands for other arguments and for another type of queue.
+	// The one code stands for other arguments, for another type of queue and for a limit.
 	switch _, err := t.metadata(ctx, d.Name); {
 	case err == nil:
 		return transport.ErrConflict
 	case errors.Is(err, transport.ErrStreamNotFound):
-		return transport.ErrNotStream
+		return fmt.Errorf("%w, or else %w (max-queues); the broker's log says which", transport.ErrNotStream, transport.ErrQueueLimit)
 	case errors.Is(err, transport.ErrAccessDenied):
 		return fmt.Errorf("%w, or is another type of queue: %w", transport.ErrConflict, err)
 	default:
@@ -73,7 +73,8 @@ func (t *Transport) DeclareSuperStream(ctx context.Context, d transport.Declarat
 	options.LeaderLocator = vendorLocator // so that each partition can be declared again
 	err = t.change(ctx, d.Name, func(env *stream.Environment) error { return env.DeclareSuperStream(d.Name, options) })
 	if errors.Is(err, stream.PreconditionFailed) {
-		return fmt.Errorf("%w: the broker refused the super stream; its log says why", transport.ErrInvalidConfig)
+		return fmt.Errorf("%w (max-queues, or stream.max_super_stream_partitions): there is no room for %d partitions",
+			transport.ErrQueueLimit, len(bindings))
 	}
 	if err != nil {
 		return err
