@@ -1,7 +1,10 @@
 package cli
 
 import (
+	"context"
 	"fmt"
+
+	"github.com/runnel/runnel/internal/cli/exporter"
 
 	"github.com/spf13/cobra"
 
@@ -27,6 +30,11 @@ func reportExtent(e streams.Extent) extentReport {
 		return extentReport{Stream: e.Stream}
 	}
 	return extentReport{Stream: e.Stream, First: &e.First, Last: new(e.Next - 1)}
+}
+
+func (a *app) inspectingCommands() []*cobra.Command {
+	return a.bindings.addTo(a.infoCommand(), a.lagCommand(), a.doctorCommand(),
+		exporter.Command(func(ctx context.Context) (*streams.Client, error) { return a.dial(ctx, a.urls()) }))
 }
 
 func (a *app) infoCommand() *cobra.Command {

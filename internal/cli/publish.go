@@ -24,6 +24,10 @@ type publishOptions struct {
 	headers  []string
 }
 
+func (a *app) publishingCommands() []*cobra.Command {
+	return a.bindings.addTo(a.publishCommand())
+}
+
 func (a *app) publishCommand() *cobra.Command {
 	var o publishOptions
 	cmd := &cobra.Command{

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/runnel/runnel/internal/cli/console"
-	"github.com/runnel/runnel/internal/cli/exporter"
 	"github.com/runnel/runnel/streams"
 )
 
@@ -90,11 +89,9 @@ Data goes to standard output, and all else to standard error.
 	suggest(root, "driver", driverRunnel, driverOfficial)
 	suggest(root, "url")
 	root.AddCommand(a.benchCommand())
-	root.AddCommand(a.bindings.addTo(
-		a.declareCommand(), a.publishCommand(), a.readCommand(), a.deleteCommand(),
-		a.infoCommand(), a.offsetsCommand(), a.lagCommand(), a.doctorCommand(),
-		exporter.Command(func(ctx context.Context) (*streams.Client, error) { return a.dial(ctx, a.urls()) }),
-	)...)
+	root.AddCommand(a.bindings.addTo(a.declareCommand(), a.readCommand(), a.deleteCommand(), a.offsetsCommand())...)
+	root.AddCommand(a.publishingCommands()...)
+	root.AddCommand(a.inspectingCommands()...)
 	return root
 }
 
