@@ -16,9 +16,9 @@ import (
 	"github.com/runnel/runnel/transport"
 )
 
-// batchesInFlight keeps about 400 messages unconfirmed. The broker takes no more
-// than that from a channel anyway, and slows down when many more are waiting.
-const batchesInFlight = 12
+// messagesInFlight is how many may be unconfirmed. The broker takes no more than that
+// from a channel anyway, and slows down when many more are waiting.
+const messagesInFlight = 400
 
 var (
 	errReturned = fmt.Errorf("%w: the broker found no stream for a message", transport.ErrUnavailable)
@@ -37,6 +37,9 @@ type publisher struct {
 	confirmed atomic.Int64
 	inFlight  atomic.Int64 // batches that are sent, or being sent, and not confirmed
 	changed   wake.Signal
+
+	unconfirmed atomic.Int64 // messages that are sent
+	freed       wake.Signal
 }
 
 // OpenPublisher opens a channel in confirm mode. With a name it first waits for
@@ -83,8 +86,9 @@ func (t *Transport) OpenPublisher(ctx context.Context, config transport.Publishe
 		lease:   l,
 		channel: ch,
 		lock:    name,
-		awaited: make(chan []*amqp091.DeferredConfirmation, batchesInFlight),
+		awaited: make(chan []*amqp091.DeferredConfirmation, messagesInFlight),
 		changed: wake.NewSignal(),
+		freed:   wake.NewSignal(),
 	}
 	p.life, p.end = context.WithCancelCause(context.Background())
 	err = l.Conn.background(func() {
@@ -129,7 +133,9 @@ func (p *publisher) collect(returns <-chan amqp091.Return) error {
 			}
 			for len(batch) > 0 && batch[0].Acked() {
 				batch = batch[1:]
+				p.unconfirmed.Add(-1)
 			}
+			p.freed.Notify()
 			if len(returns) > 0 {
 				return errReturned
 			}
@@ -201,14 +207,18 @@ func (p *publisher) Send(ctx context.Context, sending transport.Batch) error {
 	if err != nil {
 		return p.channel.translate(err)
 	}
-	select {
-	case p.awaited <- confirmations:
-		return nil
-	case <-p.life.Done():
-		return context.Cause(p.life)
-	case <-ctx.Done():
-		return ctx.Err()
+	p.unconfirmed.Add(int64(len(entries)))
+	p.awaited <- confirmations // it has room, as each batch has a message
+	for p.unconfirmed.Load() >= messagesInFlight {
+		select {
+		case <-p.freed:
+		case <-p.life.Done():
+			return context.Cause(p.life)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
+	return nil
 }
 
 func (p *publisher) Confirmed(ctx context.Context) (int, error) {

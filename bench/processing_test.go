@@ -110,7 +110,7 @@ func BenchmarkPipe(b *testing.B) {
 		onBoth(b, "mode="+string(mode), func(b *testing.B, c *streams.Client) {
 			count := 3_000_000
 			if mode == plain {
-				count = map[string]int{"native": 1_000_000, "amqp": 60_000}[c.Transport().Name()]
+				count = map[string]int{"native": 2_000_000, "amqp": 150_000}[c.Transport().Name()]
 			}
 			var rate, slower float64
 			for b.Loop() {
