@@ -56,7 +56,7 @@ func NewStream(t transport.Transport) *Stream {
 }
 
 func (s *Stream) newCell(key Key) *sidestream.Cell {
-	return sidestream.New(s.transport, streamOf(key))
+	return sidestream.For(s.transport, "checkpoint", key.Stream, key.Reader)
 }
 
 func streamOf(key Key) string { return sidename.For("checkpoint", key.Stream, key.Reader) }

@@ -70,7 +70,7 @@ func TestUsageMistakes(t *testing.T) {
 		"publish s --resume":              "needs --name",
 		"publish s --drop-foreign":        "needs --format json",
 		"publish s -H novalue":            "NAME=VALUE",
-		"publish s -H x-death=1":              "reserves",
+		"publish s -H x-death=1":          "reserves",
 		"declare s --max-bytes 5G":        "the units are",
 		"declare s --max-age 7":           "the units are",
 		"declare s --filter-bytes 1":      "--filter-bytes must be between",

@@ -55,7 +55,7 @@ func Stream(stream, group string) string { return sidename.For("group", stream, 
 // Guard records a member's transport, or fails with ErrMixed. The caller must run
 // Renew, which frees the guard.
 func Guard(ctx context.Context, t transport.Transport, stream, group, member string) (*TransportGuard, error) {
-	g := &TransportGuard{group: group, cell: sidestream.New(t, Stream(stream, group)), record: guardRecord{Transport: t.Name(), Member: member}}
+	g := &TransportGuard{group: group, cell: sidestream.For(t, "group", stream, group), record: guardRecord{Transport: t.Name(), Member: member}}
 	g.checking = wake.NewLock()
 	err := alarm.Unless(ctx, t, g.enter)
 	if errors.Is(err, transport.ErrAlarm) {

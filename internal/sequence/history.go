@@ -72,7 +72,7 @@ func New(t transport.Transport, stream, name string, durable bool) *History {
 	h := &History{transport: t, stream: stream, name: name, lock: wake.NewLock()}
 	h.tracker, _ = transport.Find[transport.SequenceTracker](t)
 	if durable {
-		h.cell = sidestream.New(t, sidename.For("sequence", stream, name))
+		h.cell = sidestream.For(t, "sequence", stream, name)
 	}
 	return h
 }

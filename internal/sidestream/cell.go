@@ -36,6 +36,7 @@ type Cell struct {
 	transport transport.Transport
 	stream    string
 	id        string
+	label     Label
 
 	lock     wake.Lock // is held across I/O
 	link     transport.Publisher
@@ -261,7 +262,7 @@ func (c *Cell) follow(ctx context.Context, wait time.Duration, visit func(r reco
 
 func (c *Cell) append(ctx context.Context, r record) error {
 	defer waiting.For(ctx, "the broker to confirm a record, which it does not during an alarm or without a quorum", "record", c.stream).End()
-	r.Version = version
+	r.Version, r.Label = version, c.label
 	body, err := json.Marshal(r)
 	if err != nil {
 		return err

@@ -39,6 +39,7 @@ type record struct {
 	// Owner is the Cell that chose the value.
 	Owner string          `json:"owner,omitempty"`
 	Value json.RawMessage `json:"value,omitempty"`
+	Label
 }
 
 func parseRecord(m *transport.Message) (r record, err error) {

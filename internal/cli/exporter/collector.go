@@ -100,7 +100,7 @@ func (c *collector) putManagement(ctx context.Context, out sink, stream string, 
 	if len(partitions) == 0 {
 		return errors.New("the stream's partitions are not known")
 	}
-	queues := make([]queue, len(partitions))
+	queues := make([]management.Stream, len(partitions))
 	for i, p := range partitions {
 		var err error
 		if queues[i], err = c.queue(ctx, p.Stream); err != nil {
@@ -108,7 +108,7 @@ func (c *collector) putManagement(ctx context.Context, out sink, stream string, 
 		}
 	}
 	for i, q := range queues {
-		q.report(func(m metric, value float64) { out.put(m, value, stream, partitions[i].Stream) })
+		report(q, func(m metric, value float64) { out.put(m, value, stream, partitions[i].Stream) })
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel/runnel/internal/cli/management"
 	"github.com/runnel/runnel/streams"
 )
 
@@ -52,10 +53,10 @@ func TestReportsOnlyWhatManagementHas(t *testing.T) {
 			ageLimit.name: 172_800, sizeLimit.name: 5,
 		},
 	} {
-		var q queue
+		var q management.Stream
 		require.NoError(t, json.Unmarshal([]byte(answer), &q))
 		got := map[string]float64{}
-		q.report(func(m metric, value float64) { got[m.name] = value })
+		report(q, func(m metric, value float64) { got[m.name] = value })
 		assert.Equal(t, want, got, answer)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -21,10 +22,22 @@ import (
 // URLVariable is the default of --management-url.
 const URLVariable = "RUNNEL_MANAGEMENT_URL"
 
-const maxAnswerBytes = 1 << 20
+const (
+	// maxAnswerBytes has room for the list of a few hundred thousand queues.
+	maxAnswerBytes = 256 << 20
+	answerTimeout  = time.Minute
+)
 
-// ErrNotFound is a path that names nothing.
-var ErrNotFound = errors.New("not found")
+var (
+	// ErrNotFound is a path that names nothing.
+	ErrNotFound = errors.New("not found")
+	// ErrRefused is a login, or a user who may not do what was asked.
+	ErrRefused = errors.New("refused the login")
+	// ErrNoAnswer is an API that cannot be reached.
+	ErrNoAnswer = errors.New("the management API does not answer")
+
+	errBadRequest = errors.New("400 Bad Request")
+)
 
 // Client keeps the login apart from the URL, which errors quote.
 type Client struct {
@@ -55,6 +68,7 @@ func newClient(raw string) (*Client, error) {
 	c := &Client{login: cmp.Or(u.User, url.UserPassword("guest", "guest"))}
 	u.User = nil
 	c.root = strings.TrimSuffix(strings.TrimRight(u.String(), "/"), "/api")
+	c.http.Timeout = answerTimeout
 	c.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	return c, nil
 }
@@ -62,43 +76,61 @@ func newClient(raw string) (*Client, error) {
 // String returns the URL without its login.
 func (c *Client) String() string { return c.root }
 
-// Request asks for /api/Kind/VirtualHost, or for /api/Kind/VirtualHost/Name.
+// Request asks for /api/Kind/VirtualHost, followed by /Name and /Part if those are set.
 type Request struct {
-	Kind, VirtualHost, Name string
-	Query                   url.Values
+	Kind, VirtualHost, Name, Part string
+	Query                         url.Values
 	// Tag is what the user needs for it.
 	Tag string
 }
 
 // Get decodes the answer into result.
 func (c *Client) Get(ctx context.Context, r Request, result any) error {
-	address := c.root + "/api/" + r.Kind + "/" + url.PathEscape(r.VirtualHost)
-	if r.Name != "" {
-		address += "/" + url.PathEscape(r.Name)
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	response, err := c.send(ctx, http.MethodGet, r)
 	if err != nil {
 		return err
+	}
+	defer response.Body.Close()
+	if err := json.NewDecoder(io.LimitReader(response.Body, maxAnswerBytes)).Decode(result); err != nil {
+		return fmt.Errorf("read the answer of %s: %w", c.root, err)
+	}
+	return nil
+}
+
+// send returns only an answer that is a success.
+func (c *Client) send(ctx context.Context, method string, r Request) (*http.Response, error) {
+	address := c.root + "/api/" + r.Kind
+	for _, segment := range []string{r.VirtualHost, r.Name, r.Part} {
+		if segment != "" {
+			address += "/" + url.PathEscape(segment)
+		}
+	}
+	request, err := http.NewRequestWithContext(ctx, method, address, nil)
+	if err != nil {
+		return nil, err
 	}
 	request.URL.RawQuery = r.Query.Encode()
 	password, _ := c.login.Password()
 	request.SetBasicAuth(c.login.Username(), password)
 	response, err := c.http.Do(request)
+	if err != nil && ctx.Err() == nil {
+		err = fmt.Errorf("%w: %w", ErrNoAnswer, err)
+	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer response.Body.Close()
 	switch status := response.StatusCode; status {
-	case http.StatusOK:
+	case http.StatusOK, http.StatusNoContent:
+		return response, nil
 	case http.StatusUnauthorized, http.StatusForbidden:
-		return fmt.Errorf("%s refused the login; its user needs the tag %s and access to the vhost %q", c.root, r.Tag, r.VirtualHost)
+		err = fmt.Errorf("%s %w; its user needs the tag %s and access to the vhost %q", c.root, ErrRefused, r.Tag, r.VirtualHost)
 	case http.StatusNotFound:
-		return fmt.Errorf("%s of the vhost %q at %s: %w", r.Kind, r.VirtualHost, c.root, ErrNotFound)
+		err = fmt.Errorf("%s of the vhost %q at %s: %w", r.Kind, r.VirtualHost, c.root, ErrNotFound)
+	case http.StatusBadRequest:
+		err = fmt.Errorf("%s answered %w", c.root, errBadRequest)
 	default:
-		return fmt.Errorf("%s answered %d %s", c.root, status, http.StatusText(status))
+		err = fmt.Errorf("%s answered %d %s", c.root, status, http.StatusText(status))
 	}
-	if err := json.NewDecoder(io.LimitReader(response.Body, maxAnswerBytes)).Decode(result); err != nil {
-		return fmt.Errorf("read the answer of %s: %w", c.root, err)
-	}
-	return nil
+	response.Body.Close()
+	return nil, err
 }
