@@ -103,7 +103,7 @@ func (s *store) Swap(ctx context.Context, move offsets.Move) error {
 	if swapper, ok := s.Store.(offsets.Swapper); ok {
 		err = swapper.Swap(ctx, move)
 	} else {
-		err = s.Store.Save(ctx, move.Key, move.To)
+		err = s.Save(ctx, move.Key, move.To)
 	}
 	if err == nil && !p.proven {
 		err = s.checkNote(ctx, move.Key)

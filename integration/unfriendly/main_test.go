@@ -108,7 +108,6 @@ func (v vhost) path() string { return url.PathEscape(v.name) }
 func (v vhost) over(p protocol) vhost { v.protocol = p; return v }
 
 // in is the same virtual host for a subtest.
-func (v vhost) in(t *testing.T) vhost { v.t = t; return v }
 
 func (v vhost) url() string {
 	scheme, address := "rabbitmq-stream", broker.Nodes[0].NativeAddr
