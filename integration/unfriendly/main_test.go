@@ -107,8 +107,6 @@ func (v vhost) path() string { return url.PathEscape(v.name) }
 // over is the same virtual host over a protocol.
 func (v vhost) over(p protocol) vhost { v.protocol = p; return v }
 
-// in is the same virtual host for a subtest.
-
 func (v vhost) url() string {
 	scheme, address := "rabbitmq-stream", broker.Nodes[0].NativeAddr
 	if v.protocol == amqp {
