@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -40,6 +42,53 @@ func TestOnlyTheSameProducerInTheSamePartitionRepeats(t *testing.T) {
 		assert.False(t, filter.Repeat(&m), m)
 	}
 	assert.True(t, filter.Repeat(&streams.Message{Stream: "s-0", Producer: "a", Sequence: 9}))
+}
+
+func TestAFilterIsExactIfEachKeyKeepsItsOrder(t *testing.T) {
+	const keys = 5
+	for seed := range uint64(100) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		var (
+			queues   [keys][]streams.Message
+			sequence uint64
+			want     []uint64
+		)
+		for place := range 300 {
+			if sequence++; random.IntN(20) == 0 { // a resend
+				sequence -= random.Uint64N(min(sequence, 10))
+			}
+			if sequence > uint64(len(want)) {
+				want = append(want, sequence)
+			}
+			queues[sequence%keys] = append(queues[sequence%keys], streams.Message{Producer: "p", Sequence: sequence, Offset: uint64(place / 4), Index: place % 4})
+		}
+		var (
+			filter dedup.Filter
+			passed []uint64
+		)
+		for left := 300; left > 0; {
+			if queue := &queues[random.IntN(keys)]; len(*queue) > 0 {
+				if m := &(*queue)[0]; !filter.Repeat(m) {
+					passed = append(passed, m.Sequence)
+				}
+				*queue, left = (*queue)[1:], left-1
+			}
+		}
+		slices.Sort(passed)
+		require.Equal(t, want, passed, "seed %d", seed)
+	}
+}
+
+func TestAFilterKeepsEachProducersLastMessageThroughALongRun(t *testing.T) {
+	var filter dedup.Filter
+	require.False(t, filter.Repeat(&streams.Message{Producer: "quiet", Sequence: 1}))
+	for n := range uint64(600_000) {
+		if filter.Repeat(&streams.Message{Producer: "busy", Sequence: n + 1, Offset: n + 1}) {
+			require.Fail(t, "a new message was dropped", "sequence %d", n+1)
+		}
+	}
+	assert.True(t, filter.Repeat(&streams.Message{Producer: "quiet", Sequence: 1, Offset: 700_000}))
+	assert.True(t, filter.Repeat(&streams.Message{Producer: "busy", Sequence: 5, Offset: 700_001}))
 }
 
 func TestAFailedMessageIsNoRepeat(t *testing.T) {
