@@ -17,6 +17,8 @@ type generation struct {
 	// first stands for the first input. A checkpoint that has passed no message cannot tell
 	// that its stream was created again, so until it has, first is taken anew at each start.
 	first string
+	// settled is set once first is in the note, where it then stays.
+	settled bool
 }
 
 const noteVersion = "pipe1"
@@ -27,7 +29,7 @@ func generationOf(note string) (g generation, found bool) {
 	if fields[0] != noteVersion || fields[1] == "" {
 		return generation{seed: rand.Text()}, false
 	}
-	return generation{fields[1], fields[2]}, true
+	return generation{fields[1], fields[2], fields[2] != ""}, true
 }
 
 func (g *generation) bind(in *streams.Message) {
@@ -38,7 +40,8 @@ func (g *generation) bind(in *streams.Message) {
 
 // note returns the Note for a checkpoint that has or has not passed a message.
 func (g *generation) note(passed bool) string {
-	if !passed {
+	// A checkpoint just after a gap that retention has removed looks like one that has not.
+	if g.settled = g.settled || passed; !g.settled {
 		return noteVersion + " " + g.seed
 	}
 	if g.first == "" {

@@ -41,8 +41,17 @@ type Sink struct {
 // Step returns the outputs for one input: none, one or up to MaxOutputs. The pipe sets
 // their Sequence. For a super stream each needs a Key. A step fails as a reader's handler
 // does, and so does one with an output that cannot be published. None of its outputs is
-// then stored.
+// then stored. A step may set its input's fields, but must copy the Body or the Headers
+// before it changes their content.
 type Step func(ctx context.Context, in *streams.Message) ([]streams.Message, error)
+
+// keepingInput lets a step turn its input into an output. The pipe needs the input's place
+// afterwards, and a retry or a parked copy needs all of it.
+func (s Step) keepingInput(ctx context.Context, in *streams.Message) ([]streams.Message, error) {
+	original := *in
+	defer func() { *in = original }()
+	return s(ctx, in)
+}
 
 // MaxOutputs is the most that a step may return for one input.
 const MaxOutputs = 4000
@@ -104,7 +113,7 @@ func runOnce(ctx context.Context, source Source, sink Sink, step Step) error {
 	if err != nil {
 		return err
 	}
-	err = streams.RunInOrder(running, reader, step, func(ctx context.Context, in *streams.Message, outputs []streams.Message) error {
+	err = streams.RunInOrder(running, reader, step.keepingInput, func(ctx context.Context, in *streams.Message, outputs []streams.Message) error {
 		if len(outputs) > MaxOutputs {
 			return fmt.Errorf("%w: the step returned %d, and the limit is %d", ErrTooManyOutputs, len(outputs), MaxOutputs)
 		}

@@ -193,6 +193,31 @@ func (pipeTests) AFailedStepStoresNoOutputAndCanBeReplayed(f *fixture) {
 	f.ElementsMatch([]string{"0", "4", "1.0", "2.0", "2.1"}, bodies(f.stored(e.sink.Stream)))
 }
 
+func (pipeTests) AStepMayReuseItsInput(f *fixture) {
+	if !f.runsPipes() {
+		return
+	}
+	e := f.ends(f.parkableStream(), f.stream())
+	e.Config.OnFailure, e.Config.CommitInterval = streams.Park, time.Hour
+	for run := range 2 {
+		store := f.mortalStore()
+		e.Config.Store = store
+		err := e.run(f.ctx, func(_ context.Context, in *streams.Message) ([]streams.Message, error) {
+			body := string(in.Body)
+			*in = streams.Message{Body: fmt.Appendf(nil, "%s of run %d", body, run)}
+			if body == "4" && run == 0 {
+				store.dead.Store(true)
+			} else if body == "4" {
+				return nil, errHandler
+			}
+			return []streams.Message{*in}, nil
+		})
+		f.Equal(run == 0, err != nil, "%v", err)
+	}
+	f.Equal([]string{"0 of run 0", "1 of run 0", "2 of run 0", "3 of run 0", "4 of run 0"}, bodies(f.stored(e.sink.Stream)))
+	f.Equal([]string{"4"}, bodies(f.stored(e.Stream+".parked")))
+}
+
 func (pipeTests) ALostSinkStopsThePipeAndParksNothing(f *fixture) {
 	if !f.runsPipes() {
 		return
