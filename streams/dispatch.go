@@ -11,6 +11,7 @@ import (
 
 	"github.com/runnel/runnel/internal/crash"
 	"github.com/runnel/runnel/internal/partition"
+	"github.com/runnel/runnel/internal/wake"
 )
 
 type (
@@ -24,6 +25,8 @@ type dispatcher struct {
 	*partition.Partition
 	*shared
 	crashes *crash.Tracker // nil without MaxCrashes
+	// lost reports that a member's link to its group has broken. A save could then fence its successor.
+	lost func() bool
 
 	// repeats is set while the first pending message is one that a handler has failed on.
 	repeats          bool
@@ -50,6 +53,8 @@ type work struct {
 	// alone replaces step for a message that must have no company. It is nil unless step
 	// runs several handlers at once.
 	alone func(ctx, stop context.Context, d *dispatcher, limit int) error
+	// reach is about how many messages step may have begun and not finished.
+	reach int
 	// reuse allows messages to be overwritten once they are handled.
 	reuse bool
 }
@@ -139,7 +144,7 @@ func (d *dispatcher) handleBatch(ctx, stop context.Context, limits BatchConfig, 
 
 // settleFirst is settle for the first pending messages, and passes those that it can.
 func (d *dispatcher) settleFirst(ctx, stop context.Context, handle batchHandler, batch []*Message, result error) error {
-	unhandled, err := d.settle(ctx, stop, handle, batch, result)
+	unhandled, err := d.settle(ctx, stop, wake.Sleep, handle, batch, result)
 	d.AdvanceExcept(len(batch), unhandled)
 	return err
 }

@@ -3,8 +3,11 @@ package streams
 import (
 	"context"
 	"errors"
+	"time"
 
+	"github.com/runnel/runnel/internal/crash"
 	"github.com/runnel/runnel/internal/keyed"
+	"github.com/runnel/runnel/internal/wake"
 )
 
 // stagedHandler returns what is left to do in the partition's order, or nil.
@@ -15,12 +18,14 @@ func (d *dispatcher) handleConcurrently(ctx, stop context.Context, limit int, ha
 	messages := d.Unordered(limit)
 	unfinished, err := keyed.Run(stop, keyed.Config{
 		Slots: d.slots, MaxBytes: d.config.BufferBytes, Fetch: messages.Take, Finished: messages.Finish,
-		Handle: func(stop context.Context, m *Message) (func() error, error) { return d.handleOne(ctx, stop, m, handle) },
+		Handle: func(stop context.Context, m *Message, slot *keyed.Slot) (func() error, error) {
+			return d.handleOne(ctx, stop, m, slot, handle)
+		},
 		// A checkpoint lists what is handled ahead of it. If the store drops that list, the
-		// only way to repeat nothing is to leave no gaps.
+		// only way to repeat nothing is to leave no gaps. It takes a save to find that out.
 		MustFillGaps: func() bool {
 			return d.Keeper() != nil && context.Cause(stop) != errInterrupted && //nolint:errorlint // it is never wrapped
-				d.Save(ctx) == nil && d.Keeper().DropsFields()
+				!d.lost() && d.Save(ctx) == nil && d.Keeper().DropsFields()
 		},
 	})
 	messages.End(unfinished)
@@ -30,16 +35,18 @@ func (d *dispatcher) handleConcurrently(ctx, stop context.Context, limit int, ha
 	return err
 }
 
-func (d *dispatcher) handleOne(ctx, stop context.Context, m *Message, handle stagedHandler) (inOrder func() error, err error) {
+func (d *dispatcher) handleOne(ctx, stop context.Context, m *Message, slot *keyed.Slot, handle stagedHandler) (inOrder func() error, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	running := turn{slot: slot}
 	if d.crashes != nil {
-		if err := d.gate.Enter(stop); err != nil {
-			return nil, err
-		}
-		defer d.gate.Leave()
+		running.gate = &d.gate
 	}
+	if err := running.enter(stop); err != nil {
+		return nil, err
+	}
+	defer running.leave()
 	var rest handler
 	batch, begin := []*Message{m}, func(ctx context.Context, _ []*Message) error {
 		next, err := handle(ctx, m)
@@ -48,13 +55,43 @@ func (d *dispatcher) handleOne(ctx, stop context.Context, m *Message, handle sta
 		}
 		return err
 	}
-	if _, err = d.settle(ctx, stop, begin, batch, d.call(ctx, begin, batch)); err != nil || rest == nil {
+	if _, err = d.settle(ctx, stop, running.sleep, begin, batch, d.call(ctx, begin, batch)); err != nil || rest == nil {
 		return nil, err
 	}
 	return func() error {
-		_, err := d.settle(ctx, stop, singly(rest), batch, withoutPanic(ctx, rest, m))
+		_, err := d.settle(ctx, stop, wake.Sleep, singly(rest), batch, withoutPanic(ctx, rest, m))
 		return err
 	}, nil
+}
+
+// turn is what a running handler holds, and what a message gives up while it awaits a retry.
+type turn struct {
+	slot    *keyed.Slot
+	gate    *crash.Gate // nil without MaxCrashes
+	entered bool
+}
+
+func (t *turn) enter(stop context.Context) (err error) {
+	if t.gate != nil {
+		err = t.gate.Enter(stop)
+		t.entered = err == nil
+	}
+	return err
+}
+
+func (t *turn) leave() {
+	if t.entered {
+		t.entered = false
+		t.gate.Leave()
+	}
+}
+
+func (t *turn) sleep(stop context.Context, pause time.Duration) error {
+	t.leave()
+	if err := t.slot.Sleep(stop, pause); err != nil {
+		return err
+	}
+	return t.enter(stop)
 }
 
 func withoutPanic(ctx context.Context, handle handler, m *Message) (err error) {

@@ -13,7 +13,7 @@ var errStoreTooPlain = fmt.Errorf("%w: MaxCrashes needs a Store that keeps whole
 
 // stepCountingCrashes takes one step of the work as the tracker plans it.
 func (d *dispatcher) stepCountingCrashes(ctx, stop context.Context, w work) error {
-	plan := d.crashes.Plan(d.Pending())
+	plan := d.crashes.Plan(d.Pending(), w.reach)
 	if plan.Crashes > 0 {
 		return d.passCrashed(ctx, stop, plan.Crashes)
 	}
@@ -44,6 +44,11 @@ func (d *dispatcher) stepCountingCrashes(ctx, stop context.Context, w work) erro
 	}
 	before := d.Number()
 	err := step(ctx, stop, d, plan.Limit)
+	if errors.Is(err, errLoopPanicked) { // a deferred Close must not make a clean stop of it
+		d.crashes.Died()
+		return err
+	}
+	d.crashes.Passed(plan, d.Number()-before)
 	if d.Number() != before && d.crashes.Returned() && plan.Alone {
 		return errors.Join(err, d.saveCrashes(stop)) // before another handler can crash
 	}
@@ -68,6 +73,9 @@ func (d *dispatcher) passCrashed(ctx, stop context.Context, crashes int) error {
 		return err
 	}
 	d.Advance(1)
+	if !d.config.ManualCommit { // or else it may come again
+		d.crashes.Settled()
+	}
 	return d.saveCrashes(stop)
 }
 

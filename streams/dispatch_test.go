@@ -101,3 +101,66 @@ func (s *slowEnds) End(ctx context.Context, stream string) (transport.End, error
 	time.Sleep(time.Millisecond)
 	return s.Transport.End(ctx, stream)
 }
+
+func TestTheSearchEndsWithTheMessagesThatWereThereAtTheCrash(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := new(countingStore)
+		require.NoError(t, store.Save(t.Context(), offsets.Key{Stream: "s", Reader: "r"}, offsets.Checkpoint{Crashes: offsets.Crashes{Starts: 5}}))
+		client := quietClient(t, memory.New())
+		producer, err := client.NewProducer(t.Context(), "s", ProducerConfig{})
+		require.NoError(t, err)
+		require.NoError(t, producer.Publish(t.Context(), make([]Message, 3)...))
+		reader, err := client.NewReader(t.Context(), "s", ReaderConfig{Name: "r", Store: store, MaxCrashes: 3, Until: Offset(999)})
+		require.NoError(t, err)
+		require.NoError(t, producer.Publish(t.Context(), make([]Message, 997)...))
+		require.NoError(t, reader.Run(t.Context(), func(context.Context, *Message) error { return nil }))
+		assert.EqualValues(t, 3, store.saves.Load())
+	})
+}
+
+// inflating claims that each delivery was unpacked from little.
+type inflating struct {
+	transport.Transport
+	bytesEach int
+}
+
+type inflatingLink struct {
+	transport.Subscription
+	bytesEach int
+}
+
+func (i inflating) Subscribe(ctx context.Context, config transport.SubscriptionConfig) (transport.Subscription, error) {
+	link, err := i.Transport.Subscribe(ctx, config)
+	return inflatingLink{link, i.bytesEach}, err
+}
+
+func (l inflatingLink) Next(ctx context.Context, d *transport.Delivery) error {
+	err := l.Subscription.Next(ctx, d)
+	d.Expanded = len(d.Messages) * l.bytesEach
+	return err
+}
+
+func TestConcurrencyReadsAheadByAllThatMessagesHold(t *testing.T) {
+	const count, each = 500, 16 << 10
+	for name, c := range map[string]struct {
+		header   any
+		expanded int
+	}{"bytes": {header: make([]byte, each)}, "a list": {header: []any{string(make([]byte, each))}}, "unpacked": {expanded: each}} {
+		synctest.Test(t, func(t *testing.T) {
+			client := quietClient(t, inflating{memory.New(), c.expanded})
+			producer, err := client.NewProducer(t.Context(), "s", ProducerConfig{})
+			require.NoError(t, err)
+			for range count {
+				require.NoError(t, producer.Publish(t.Context(), Message{Key: "k", Stream: "elsewhere", Headers: map[string]any{"h": c.header}}))
+			}
+			require.NoError(t, producer.Close())
+			reader, err := client.NewReader(t.Context(), "s", ReaderConfig{From: First(), Concurrency: 2, BufferBytes: 100 * each})
+			require.NoError(t, err)
+			require.ErrorIs(t, reader.Run(t.Context(), func(ctx context.Context, _ *Message) error {
+				time.Sleep(time.Minute)
+				assert.Less(t, reader.Stats(ctx).InFlight, 110, name)
+				return assert.AnError
+			}), assert.AnError)
+		})
+	}
+}

@@ -7,8 +7,6 @@ import (
 	"math"
 	"slices"
 	"time"
-
-	"github.com/runnel/runnel/internal/wake"
 )
 
 // RetryForever is the value of ReaderConfig.Retries that never gives up.
@@ -121,7 +119,9 @@ func messagesOf(failures []failure) (messages []*Message) {
 
 // settle acts on a handler's result: it retries, and then applies the failure policy. It
 // returns the messages that are still unhandled, and why.
-func (d *dispatcher) settle(ctx, stop context.Context, handle batchHandler, batch []*Message, result error) ([]*Message, error) {
+func (d *dispatcher) settle(
+	ctx, stop context.Context, sleep func(context.Context, time.Duration) error, handle batchHandler, batch []*Message, result error,
+) ([]*Message, error) {
 	failures := failuresOf(batch, result)
 	if len(failures) > 0 && d.crashes.Returned() { // a kill during the retries is not the message's doing
 		if err := d.saveCrashes(stop); err != nil {
@@ -138,7 +138,7 @@ func (d *dispatcher) settle(ctx, stop context.Context, handle batchHandler, batc
 		if delay >= longRetryDelay {
 			d.log.Warn("runnel: waiting to call the handler again", "stream", d.Stream(), "offset", batch[0].Offset, "pause", delay, "error", cause)
 		}
-		if err := wake.Sleep(stop, delay); err != nil {
+		if err := sleep(stop, delay); err != nil {
 			return batch, err
 		}
 		delay += min(delay, d.config.MaxRetryDelay-delay)

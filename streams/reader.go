@@ -166,7 +166,7 @@ func (c *Client) storeOrDefault(store offsets.Store) offsets.Store {
 // newDispatcher wires the parts for one partition.
 func (r *Reader) newDispatcher(stream string) *dispatcher {
 	config, log := &r.config, r.log.With("stream", stream)
-	d := &dispatcher{shared: r.shared, crashes: newTracker(config)}
+	d := &dispatcher{shared: r.shared, crashes: newTracker(config), lost: func() bool { return false }}
 	stages := partition.Config{
 		Cursor: cursor.Config{
 			Transport: r.client.transport,

@@ -71,6 +71,7 @@ func (r *Reader) runInGroup(stop context.Context, d *dispatcher, seat *group.Sea
 		if err != nil {
 			return r.rejoinIfFenced(unlessEnded(term, err))
 		}
+		d.lost = lost
 		r.announce(d.Stream(), true)
 		err = r.serveTerm(term, d, consume)
 		if err == nil && errors.Is(context.Cause(term), group.ErrMoving) {

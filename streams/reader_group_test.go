@@ -82,3 +82,38 @@ func TestAMoveWaitsUntilTheCheckpointIsSaved(t *testing.T) {
 		assert.EqualValues(t, 1, second.Load())
 	})
 }
+
+func TestAMemberThatLostItsLinkDoesNotFenceItsSuccessor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		broker := memory.NewBroker()
+		cutOff, quiet := broker.Connect(), streams.WithLogger(slog.New(slog.DiscardHandler))
+		first, second := streams.New(cutOff, quiet), streams.New(broker.Connect(), quiet)
+		var running sync.WaitGroup
+		defer running.Wait()
+		defer first.Close()
+		defer second.Close()
+		require.NoError(t, first.Declare(t.Context(), "s", streams.StreamConfig{}))
+		producer, err := second.NewProducer(t.Context(), "s", streams.ProducerConfig{})
+		require.NoError(t, err)
+		require.NoError(t, producer.Publish(t.Context(), streams.Message{Key: "slow"}, streams.Message{Key: "slow"}, streams.Message{}))
+
+		config := streams.ReaderConfig{
+			Name: "g", SingleActive: true, From: streams.First(), Store: new(offsets.Memory), Concurrency: 4, CommitInterval: time.Hour,
+		}
+		for _, client := range []*streams.Client{first, second} {
+			reader, err := client.NewReader(t.Context(), "s", config)
+			require.NoError(t, err)
+			running.Go(func() {
+				assert.NoError(t, reader.Run(t.Context(), func(_ context.Context, m *streams.Message) error {
+					if m.Key == "slow" {
+						time.Sleep(time.Minute)
+					}
+					return nil
+				}))
+			})
+			time.Sleep(time.Second)
+		}
+		cutOff.Cut()
+		time.Sleep(2 * time.Hour)
+	})
+}

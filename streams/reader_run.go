@@ -3,17 +3,22 @@ package streams
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"slices"
 	"sync"
 
 	"github.com/runnel/runnel/internal/cursor"
 	"github.com/runnel/runnel/internal/group"
+	"github.com/runnel/runnel/internal/keyed"
 	"github.com/runnel/runnel/internal/wake"
 )
 
-// errLoopEnded is the caller leaving a Messages loop.
-var errLoopEnded = errors.New("the loop ended")
+// These are the caller leaving a Messages loop.
+var (
+	errLoopEnded    = errors.New("the loop ended")
+	errLoopPanicked = fmt.Errorf("%w in a panic", errLoopEnded)
+)
 
 // Run calls handler for each message. A message is handled when it returns nil.
 // It may also return Park or Reject; for other errors see ReaderConfig.Retries
@@ -58,7 +63,7 @@ func (r *Reader) eachMessage(whole handler, staged stagedHandler) work {
 	if r.config.Concurrency == 0 {
 		return work{step: oneByOne, reuse: r.config.ReuseBuffers}
 	}
-	return work{alone: oneByOne, step: func(ctx, stop context.Context, d *dispatcher, limit int) error {
+	return work{alone: oneByOne, reach: keyed.MaxUnfinished + r.config.Concurrency, step: func(ctx, stop context.Context, d *dispatcher, limit int) error {
 		return d.handleConcurrently(ctx, stop, limit, staged)
 	}}
 }
@@ -71,7 +76,7 @@ func (r *Reader) RunBatches(ctx context.Context, limits BatchConfig, handler fun
 	if err != nil {
 		return during("read", r.stream, err)
 	}
-	return r.run(ctx, work{step: func(ctx, stop context.Context, d *dispatcher, limit int) error {
+	return r.run(ctx, work{reach: limits.MaxMessages, step: func(ctx, stop context.Context, d *dispatcher, limit int) error {
 		limits := limits
 		limits.MaxMessages = min(limits.MaxMessages, limit)
 		return d.handleBatch(ctx, stop, limits, handler)
@@ -108,22 +113,22 @@ func (r *Reader) Messages(ctx context.Context) iter.Seq2[*Message, error] {
 			}})
 		}()
 
-		taking := false
-		defer func() { // also after a panic in the loop's body
-			if taking {
-				taken <- errLoopEnded
+		var leaving error // set while a partition waits for the loop's body
+		defer func() {
+			if leaving != nil {
+				taken <- leaving
 				for range offers {
 					taken <- errLoopEnded
 				}
 			}
 		}()
 		for o := range offers {
-			taking = true
-			more := o.Each(o.stop, o.limit, func(m *Message) bool { return yield(m, nil) })
-			if !more {
+			leaving = errLoopPanicked
+			if more := o.Each(o.stop, o.limit, func(m *Message) bool { return yield(m, nil) }); !more {
+				leaving = errLoopEnded
 				return
 			}
-			taking = false
+			leaving = nil
 			taken <- nil
 		}
 		if result != nil {

@@ -43,6 +43,8 @@ type Progress struct {
 	// shorter than places. Those that are no longer pending are in ahead.
 	done  []bool
 	ahead Ranges
+	// startAhead is the part of ahead that was stored at the start. A commit adds nothing to it.
+	startAhead Ranges
 	// target is where a seek has moved the checkpoint, until reading starts there.
 	target *offsets.Checkpoint
 }
@@ -67,6 +69,7 @@ func (p *Progress) Reset(start offsets.Checkpoint, finished bool) {
 	p.places, p.before, p.after, p.committed = p.places[:0], place, place, place
 	p.since, p.finished, p.incomplete, p.spans, p.bundles = start.Since, finished, start.Next, nil, nil
 	p.done, p.ahead = nil, decodeRanges(place.id(), start.Ahead)
+	p.startAhead = p.ahead
 	p.handled.Store(0)
 	if p.target != nil && *p.target == start {
 		p.target = nil
@@ -182,8 +185,9 @@ func (p *Progress) checkpoint(place Place, handled bool) offsets.Checkpoint {
 		return *p.target
 	}
 	place = later(p.committed, place)
+	ahead := p.startAhead
 	if handled {
-		place = later(place, p.reached())
+		place, ahead = later(place, p.reached()), p.allAhead()
 	}
 	checkpoint, position := place.Checkpoint(), place.Position()
 	checkpoint.Next = min(position, p.incomplete)
@@ -198,7 +202,7 @@ func (p *Progress) checkpoint(place Place, handled bool) offsets.Checkpoint {
 	if place.Next == 0 {
 		checkpoint.Since = p.since
 	}
-	checkpoint.Ahead = p.allAhead().from(place.id()).encode(place.id())
+	checkpoint.Ahead = ahead.from(place.id()).encode(place.id())
 	return checkpoint
 }
 

@@ -38,6 +38,8 @@ type Tracker struct {
 	calling bool
 	// The messages left to handle singly, and in all, before the search ends.
 	singly, left int
+	// The guilty message lies below this offset.
+	before uint64
 	// began is the time of the first message since Start, and ended that of the search's end.
 	began, ended time.Time
 	stopped      bool
@@ -46,21 +48,46 @@ type Tracker struct {
 // NewTracker returns a tracker that gives up on a message after maxCrashes, and looks for
 // it among searchRange messages after the checkpoint.
 func NewTracker(maxCrashes, searchRange int) *Tracker {
-	return &Tracker{maxCrashes: max(maxCrashes, leastCrashes), searchRange: searchRange}
+	return &Tracker{maxCrashes: max(maxCrashes, leastCrashes), searchRange: min(searchRange, math.MaxInt-groupSize)}
 }
 
-// Start begins from a stored checkpoint, or nil.
-func (t *Tracker) Start(stored *offsets.Checkpoint) {
+// Start begins from a stored checkpoint, or nil. It reports whether that begins a search.
+func (t *Tracker) Start(stored *offsets.Checkpoint) (searches bool) {
 	if t == nil {
-		return
+		return false
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.record, t.calling, t.singly, t.left = offsets.Crashes{}, false, 0, 0
-	t.began, t.ended, t.stopped = time.Time{}, time.Time{}, false
-	if stored != nil && stored.Crashes != (offsets.Crashes{}) {
-		t.record, t.singly, t.left = stored.Crashes, groupSize, groupSize+t.searchRange
+	if stored == nil {
+		stored = new(offsets.Checkpoint)
 	}
+	t.start(stored.Crashes)
+	return t.left > 0
+}
+
+func (t *Tracker) start(record offsets.Crashes) {
+	t.record, t.calling, t.singly, t.left, t.before = record, false, 0, 0, math.MaxUint64
+	t.began, t.ended, t.stopped = time.Time{}, time.Time{}, false
+	if record != (offsets.Crashes{}) {
+		t.singly, t.left = groupSize, groupSize+t.searchRange
+	}
+}
+
+// SearchBefore ends the search at the offset that was the stream's end after the crash.
+func (t *Tracker) SearchBefore(end uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.before = end
+}
+
+// Died counts the call under way as a crash, in a process that lives on for now.
+func (t *Tracker) Died() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.calling {
+		t.record.Calls++
+	}
+	t.start(t.record)
 }
 
 // Stop makes the record tell of a clean stop.
@@ -101,17 +128,21 @@ type Plan struct {
 	// Save means that the record must be stored first, after Begin.
 	Save bool
 
-	single bool
+	single, searches bool
 }
 
-// Plan plans for the pending messages, of which there are some.
-func (t *Tracker) Plan(pending []transport.Message) Plan {
+// Plan plans for the pending messages, of which there are some. Reach is how many can be
+// under way at once, which the search must cover too.
+func (t *Tracker) Plan(pending []transport.Message, reach int) Plan {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	first := t.began.IsZero()
 	if first {
 		t.began = time.Now()
 		t.record.Starts++
+		if t.left > 0 {
+			t.left += min(reach, math.MaxInt-t.left)
+		}
 	}
 	m, record := &pending[0], &t.record
 	order := cmp.Or(cmp.Compare(m.Offset, record.Offset), cmp.Compare(m.Index, record.Index))
@@ -122,7 +153,7 @@ func (t *Tracker) Plan(pending []transport.Message) Plan {
 		return Plan{Crashes: record.Calls}
 	case order == 0 && record.Calls > 0:
 		return Plan{Limit: 1, Alone: true, Save: true, single: true}
-	case t.left <= 0 || cutOff:
+	case t.left <= 0 || cutOff || m.Offset >= t.before:
 		*record, t.left = offsets.Crashes{Starts: record.Starts}, 0
 		if t.ended.IsZero() {
 			t.ended = time.Now()
@@ -131,13 +162,28 @@ func (t *Tracker) Plan(pending []transport.Message) Plan {
 	case order < 0: // it was handled before the crash, and not committed
 		return Plan{Limit: 1, Save: first}
 	}
-	plan := Plan{Limit: min(groupSize, len(pending)), Save: true}
+	plan := Plan{Limit: min(groupSize, len(pending)), Save: true, searches: true}
 	if t.singly > 0 {
 		plan.Limit, plan.single = 1, true
 	}
-	t.singly, t.left = t.singly-plan.Limit, t.left-plan.Limit
 	record.Offset, record.Index, record.Calls = m.Offset, m.Index, 0
 	return plan
+}
+
+// Passed notes how many of a plan's messages were handled.
+func (t *Tracker) Passed(plan Plan, count int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if plan.searches {
+		t.singly, t.left = t.singly-count, t.left-count
+	}
+}
+
+// Settled notes that the failure policy has disposed of the guilty message.
+func (t *Tracker) Settled() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.record.Calls = 0
 }
 
 // Begin notes that the handler is about to be called as planned.

@@ -4,7 +4,9 @@ package keyed
 import (
 	"context"
 	"errors"
+	"time"
 
+	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -17,17 +19,41 @@ type Config struct {
 	MaxBytes int
 
 	// Fetch returns the next messages, or an error, after which it is not called again.
-	// Its calls do not overlap.
-	Fetch func(context.Context) ([]transport.Message, error)
+	// Its calls do not overlap. It also tells how much memory unpacking them has taken.
+	Fetch func(context.Context) (_ []transport.Message, expanded int, _ error)
 	// Handle runs on a goroutine of its own, and its context ends when the run is ending.
 	// If it returns a function, the message is finished by that instead: on Run's
 	// goroutine, once all before it are finished.
-	Handle func(stop context.Context, m *transport.Message) (inOrder func() error, err error)
+	Handle func(stop context.Context, m *transport.Message, slot *Slot) (inOrder func() error, err error)
 	// Finished is told of each finished message by its number, from 0, on Run's goroutine.
 	Finished func(stop context.Context, number int) error
 	// MustFillGaps is asked when a run that was stopped has finished some messages and not
 	// all before them. If it returns true, the run handles those before it ends.
 	MustFillGaps func() bool
+}
+
+// Slot is one call's place in Config.Slots.
+type Slot struct{ slots chan struct{} } // nil while it is given up
+
+// Sleep leaves the slot to others for a while. If it fails, Handle must return.
+func (s *Slot) Sleep(stop context.Context, pause time.Duration) error {
+	slots := s.slots
+	s.release()
+	err := wake.Sleep(stop, pause)
+	if err == nil {
+		err = wake.Lock(slots).Acquire(stop)
+	}
+	if err == nil {
+		s.slots = slots
+	}
+	return err
+}
+
+func (s *Slot) release() {
+	if s.slots != nil {
+		<-s.slots
+		s.slots = nil
+	}
 }
 
 // Run handles messages until stop ends, one fails, or Fetch has failed and all are
@@ -36,7 +62,7 @@ type Config struct {
 func Run(stop context.Context, config Config) (unfinished []*transport.Message, err error) {
 	ctx, halt := context.WithCancel(stop)
 	defer halt()
-	r := &run{Config: config, ctx: ctx, halt: halt, fetched: make(chan []transport.Message, 1), results: make(chan *task, cap(config.Slots))}
+	r := &run{Config: config, ctx: ctx, halt: halt, fetched: make(chan fetched, 1), results: make(chan *task, cap(config.Slots))}
 	r.dispatch()
 	if last := r.window.lastFinished(); last >= 0 && len(r.failures) == 0 && config.MustFillGaps() {
 		r.startsBefore = last
@@ -52,13 +78,19 @@ type run struct {
 	halt context.CancelFunc
 
 	window              window
-	fetched             chan []transport.Message // empty after an error
+	fetched             chan fetched
 	fetching, exhausted bool
 	results             chan *task
 	running             int
 	// startsBefore is the number below which messages are started although ctx has ended.
 	startsBefore int
 	failures     []error
+}
+
+// fetched is empty after an error.
+type fetched struct {
+	messages []transport.Message
+	expanded int
 }
 
 func (r *run) dispatch() {
@@ -82,27 +114,27 @@ func (r *run) dispatch() {
 		case t := <-r.results:
 			r.running--
 			r.complete(t)
-		case messages := <-r.fetched:
-			r.fetching, r.exhausted = false, len(messages) == 0
-			r.window.add(messages)
+		case f := <-r.fetched:
+			r.fetching, r.exhausted = false, len(f.messages) == 0
+			r.window.add(f.messages, f.expanded)
 		case <-ended:
 		}
 	}
 }
 
-// maxUnfinished bounds the gaps that a checkpoint may have to list.
-const maxUnfinished = 8192
+// MaxUnfinished bounds the gaps that a checkpoint may have to list.
+const MaxUnfinished = 8192
 
 func (r *run) fetchIfRoom() {
 	w, slots := &r.window, cap(r.Slots)
-	full := w.bytes >= r.MaxBytes || w.unfinished >= max(maxUnfinished, slots) || len(w.ready) >= slots
+	full := w.bytes >= r.MaxBytes || w.unfinished >= max(MaxUnfinished, slots) || len(w.ready) >= slots
 	if r.fetching || r.exhausted || full {
 		return
 	}
 	r.fetching = true
 	go func() {
-		messages, _ := r.Fetch(r.ctx)
-		r.fetched <- messages
+		messages, expanded, _ := r.Fetch(r.ctx)
+		r.fetched <- fetched{messages, expanded}
 	}()
 }
 
@@ -120,8 +152,9 @@ func (r *run) start() {
 	t := r.window.takeReady()
 	r.running++
 	go func() {
-		t.inOrder, t.err = r.Handle(r.ctx, t.message)
-		<-r.Slots
+		t.slot.slots = r.Slots
+		t.inOrder, t.err = r.Handle(r.ctx, t.message, &t.slot)
+		t.slot.release()
 		r.results <- t
 	}()
 }

@@ -31,13 +31,13 @@ func newSource(count int, key func(i int) string) *source {
 	return s
 }
 
-func (s *source) fetch(context.Context) ([]transport.Message, error) {
+func (s *source) fetch(context.Context) ([]transport.Message, int, error) {
 	next := s.messages[s.fetched:min(s.fetched+10, len(s.messages))]
 	s.fetched += len(next)
 	if len(next) == 0 {
-		return nil, io.EOF
+		return nil, 0, io.EOF
 	}
-	return next, nil
+	return next, 0, nil
 }
 
 func TestEveryMessageIsFinishedOnceOrLeft(t *testing.T) {
@@ -65,7 +65,7 @@ func runRandomly(t *testing.T, random *rand.Rand) {
 	defer cancel()
 	left, err := Run(stop, Config{
 		Slots: make(chan struct{}, slots), MaxBytes: (1 + random.IntN(count)) * messageOverhead, Fetch: s.fetch,
-		Handle: func(_ context.Context, m *transport.Message) (func() error, error) {
+		Handle: func(_ context.Context, m *transport.Message, _ *Slot) (func() error, error) {
 			mu.Lock()
 			defer mu.Unlock()
 			running++
@@ -103,14 +103,14 @@ func runRandomly(t *testing.T, random *rand.Rand) {
 }
 
 func TestAStuckKeyStopsTheFetchingAtEitherLimit(t *testing.T) {
-	for maxBytes, want := range map[int]int{100 * messageOverhead: 100, 1 << 30: 2 * maxUnfinished} {
+	for maxBytes, want := range map[int]int{100 * messageOverhead: 100, 1 << 30: 2 * MaxUnfinished} {
 		synctest.Test(t, func(t *testing.T) {
-			s := newSource(3*maxUnfinished, func(i int) string { return []string{"stuck", ""}[i%2] })
+			s := newSource(3*MaxUnfinished, func(i int) string { return []string{"stuck", ""}[i%2] })
 			stop, cancel := context.WithTimeout(t.Context(), time.Hour)
 			defer cancel()
 			_, err := Run(stop, Config{
 				Slots: make(chan struct{}, 4), MaxBytes: maxBytes, Fetch: s.fetch,
-				Handle: func(stop context.Context, m *transport.Message) (func() error, error) {
+				Handle: func(stop context.Context, m *transport.Message, _ *Slot) (func() error, error) {
 					if m.Offset == 0 {
 						<-stop.Done()
 					}

@@ -4,13 +4,14 @@ import (
 	"container/heap"
 	"slices"
 
+	"github.com/runnel/runnel/internal/portable"
 	"github.com/runnel/runnel/transport"
 )
 
 // About what a message and one of its headers take in memory, beside their content.
 const (
 	messageOverhead = 384
-	headerOverhead  = 96
+	headerOverhead  = 80
 )
 
 type task struct {
@@ -21,6 +22,7 @@ type task struct {
 	// released is set once the handler has succeeded, so that next may start.
 	released, finished bool
 
+	slot    Slot
 	inOrder func() error
 	err     error
 }
@@ -34,7 +36,8 @@ type window struct {
 	lastOfKey         map[string]*task // for the keys that have an unreleased task
 }
 
-func (w *window) add(messages []transport.Message) {
+// add counts what was unpacked for the messages, if that is more than they show.
+func (w *window) add(messages []transport.Message, expanded int) {
 	if w.lastOfKey == nil {
 		w.lastOfKey = map[string]*task{}
 	}
@@ -42,9 +45,11 @@ func (w *window) add(messages []transport.Message) {
 	for i := range messages {
 		m, t := &messages[i], &tasks[i]
 		*t = task{message: m, key: m.Key, number: w.added, bytes: messageOverhead + len(m.Body)}
-		for _, value := range m.Headers {
-			text, _ := value.(string)
-			t.bytes += headerOverhead + len(text)
+		for key, value := range m.Headers {
+			t.bytes += headerOverhead + portable.Size(key, value)
+		}
+		if expanded -= t.bytes; i == len(messages)-1 {
+			t.bytes += max(expanded, 0)
 		}
 		w.tasks = append(w.tasks, t)
 		w.added, w.bytes, w.unfinished = w.added+1, w.bytes+t.bytes, w.unfinished+1

@@ -67,6 +67,7 @@ type Partition struct {
 	backfilled bool
 	open       checkpoint.Bundle // the one in bundles
 	expanded   int64             // bytes, by opening bundles so far
+	accounted  int64             // the part of expandedBytes whose messages are handled, or given to Take's caller
 	pending    []transport.Message
 	// Scratch, for what is added to progress and, with reuse, to pending.
 	added    checkpoint.Fetched
@@ -118,7 +119,12 @@ func (p *Partition) Activate(ctx context.Context) (err error) {
 		err = p.place(ctx, stored)
 		p.placed = err == nil
 	}
-	p.config.Crashes.Start(stored)
+	if p.config.Crashes.Start(stored) && err == nil {
+		// Without an answer the search is only longer.
+		if end, err := p.config.Cursor.Transport.End(ctx, p.Stream()); err == nil {
+			p.config.Crashes.SearchBefore(end.Next)
+		}
+	}
 	p.progress.SetActive(err == nil)
 	return err
 }

@@ -27,6 +27,9 @@ const (
 // fill adds the next messages to those pending. There may be none.
 func (p *Partition) fill(ctx context.Context, reuse bool) error {
 	rest := p.Pending()
+	if len(rest) == 0 {
+		p.accounted = p.expandedBytes()
+	}
 	selected, err := p.next(ctx, reuse && len(rest) == 0)
 	if err != nil {
 		return err

@@ -31,8 +31,9 @@ func (p *Partition) Unordered(limit int) *Unordered {
 	return u
 }
 
-// Take returns the next messages. An error that is final comes again from Await.
-func (u *Unordered) Take(ctx context.Context) (taken []transport.Message, err error) {
+// Take returns the next messages, and how much unpacked memory they keep alive. An error
+// that is final comes again from Await.
+func (u *Unordered) Take(ctx context.Context) (taken []transport.Message, expanded int, err error) {
 	for len(u.untaken) == 0 && err == nil && !u.limited {
 		u.untaken, err = u.p.next(ctx, false)
 	}
@@ -41,13 +42,16 @@ func (u *Unordered) Take(ctx context.Context) (taken []transport.Message, err er
 	if count == 0 && err == nil {
 		err = errLimit
 	}
+	total := u.p.expandedBytes()
+	expanded, u.p.accounted = int(total-u.p.accounted), total
 	if u.p.config.Cursor.Selects != nil || u.p.config.Skips != nil { // or each might keep a whole chunk alive
 		taken = slices.Clone(taken)
 		for i := range taken {
 			taken[i].Body = bytes.Clone(taken[i].Body)
 		}
+		expanded = 0
 	}
-	return taken, err
+	return taken, expanded, err
 }
 
 // Finish marks a message as handled. It returns the error of a save that this made due.

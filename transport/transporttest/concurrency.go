@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/runnel/runnel/dedup"
 	"github.com/runnel/runnel/streams"
 )
 
@@ -113,6 +114,32 @@ func (concurrencyTests) RetriesAndParksInTheKeysOrder(f *fixture) {
 	f.Equal([]string{"7", "17", "17", "17", "27"}, groupBodies(calls.list(), byKey)["7"][:5])
 	f.Equal([]string{"17"}, bodies(f.stored(stream+".parked")))
 	f.Empty(f.resume(stream))
+}
+
+func (concurrencyTests) AMessageThatAwaitsARetryLeavesItsTurnToOthers(f *fixture) {
+	stream, config := f.keyedStream(100), named()
+	config.Concurrency, config.MaxCrashes, config.Retries, config.RetryDelay = 1, 2, 1, time.Hour
+	run := f.follow(f.reader(stream, config), failAt("3", errHandler), failAt("4", errHandler))
+	f.Len(run.await(80), 80)
+	run.stop()
+	f.Len(f.resume(stream), 20)
+}
+
+func (concurrencyTests) AFilterForRepeatsDropsNoMessageThatWasOvertaken(f *fixture) {
+	stream, gate := f.stream(), f.gateAt(bodyIs("13"))
+	f.publishWith(stream, writer(), keyed(1, 101)...)
+	var (
+		filter  dedup.Filter
+		handled record[*streams.Message]
+	)
+	run := f.follow(f.reader(stream, concurrently(whole(named()))), gate.hold, filter.Wrap(func(_ context.Context, m *streams.Message) error {
+		handled.add(m)
+		return nil
+	}))
+	run.await(91)
+	gate.open()
+	f.NoError(run.result())
+	f.holdsKeyed(handled.list(), 1, 101)
 }
 
 func (concurrencyTests) AHandOverRepeatsAndSkipsNothing(f *fixture) {

@@ -104,6 +104,43 @@ func (crashTests) FindsItAmongConcurrentPartitions(f *fixture) {
 	f.findsTheGuilty(name, concurrently(crashing(2)), false)
 }
 
+func (crashTests) FindsItInABatchThatIsLargerThanCommitEvery(f *fixture) {
+	config := crashing(2)
+	config.CommitEvery = 10
+	f.findsTheGuilty(f.bundledKeys(300), config, true)
+}
+
+// bundledKeys holds keyed(0, n) in one bundle, so that they arrive together.
+func (f *fixture) bundledKeys(n int) string {
+	stream := f.stream()
+	f.toDelete[stream+".parked"] = true
+	f.publishWith(stream, bundling(), keyed(0, n)...)
+	return stream
+}
+
+func (crashTests) APanicInTheLoopCountsThoughTheReaderIsClosed(f *fixture) {
+	stream := f.keyedStream(10)
+	var handled []string
+	program := func() {
+		reader := f.reader(stream, crashing(2))
+		defer reader.Close()
+		for m, err := range reader.Messages(f.ctx) {
+			f.NoError(err)
+			if string(m.Body) == "7" {
+				panic("poison")
+			}
+			handled = append(handled, string(m.Body))
+		}
+	}
+	for range 3 {
+		f.Panics(program)
+	}
+	f.NotPanics(program)
+	f.Equal(slices.Delete(numbers(0, 10), 7, 8), handled)
+	f.Equal([]string{"7"}, bodies(f.stored(stream+".parked")))
+	f.Zero(f.checkpoint(stream).Crashes, "the last stop was clean")
+}
+
 func (crashTests) KillsAtOtherMessagesBlameNone(f *fixture) {
 	stream := f.keyedStream(20)
 	var handled record[string]

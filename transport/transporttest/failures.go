@@ -40,6 +40,20 @@ func (failureTests) ABatchFailsSingleMessages(f *fixture) {
 	f.Equal([]string{"1", "3"}, f.resume(stream))
 }
 
+func (failureTests) ACommitCoversNoLaterMessageOfABatch(f *fixture) {
+	stream, config := f.parkableStream(), whole(named())
+	config.ManualCommit = true
+	reader := f.reader(stream, config)
+	var first *streams.Message
+	f.ErrorIs(reader.RunBatches(f.ctx, allFive(), func(_ context.Context, batch []*streams.Message) error {
+		first = batch[0]
+		return streams.FailMessage(batch[2], errHandler)
+	}), errHandler)
+	f.NoError(reader.Commit(f.ctx, first))
+	f.NoError(reader.Close())
+	f.Equal(numbers(1, 5), f.resume(stream))
+}
+
 func (failureTests) AnotherErrorFailsTheWholeBatch(f *fixture) {
 	stream := f.parkableStream()
 	for _, result := range []func(batch []*streams.Message) error{
