@@ -70,6 +70,7 @@ func TestAProducerTakesTheRecordOverOnceTheOtherHasGone(t *testing.T) {
 		client := quietClient(t, backend)
 		first, second := publishNamed(t, client, 1), publishNamed(t, client)
 		require.NoError(t, first.Close())
+		synctest.Wait() // for the lock to pass
 		require.NoError(t, second.Publish(t.Context(), Message{Sequence: 2}))
 		time.Sleep(2 * pollInterval)
 		require.NoError(t, second.Close())
