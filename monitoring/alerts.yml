@@ -11,6 +11,23 @@ groups:
         annotations:
           summary: "{{ $labels.reader }} is {{ $value | humanize }} offsets behind in {{ $labels.partition }}"
 
+      - alert: RunnelReaderLagOld
+        expr: runnel_reader_lag_seconds > 600
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.reader }} is {{ $value | humanizeDuration }} behind in {{ $labels.partition }}"
+
+      # Its lag counts only what is left, and so may look small.
+      - alert: RunnelReaderOvertaken
+        expr: runnel_reader_overtaken == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Retention has removed messages from {{ $labels.partition }} that {{ $labels.reader }} had not handled"
+
       # Needs no management API, and notices one dead reader among live ones.
       - alert: RunnelReaderStalled
         expr: |
@@ -71,3 +88,15 @@ groups:
           severity: warning
         annotations:
           summary: "The exporter cannot get {{ $labels.source }} data for {{ $labels.stream }}"
+
+      # An exporter is known by what it served, so its job may have any name. The second
+      # part fires if no exporter is left, as when service discovery has dropped the last.
+      - alert: RunnelExporterDown
+        expr: |
+          (up == 0 and on (job, instance) last_over_time(runnel_scrape_duration_seconds[7d]))
+          or on () absent(runnel_scrape_duration_seconds)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ with $labels.instance }}The exporter at {{ . }} is down{{ else }}No exporter is being scraped{{ end }}"

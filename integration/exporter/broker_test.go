@@ -33,6 +33,7 @@ func TestOnBroker(t *testing.T) {
 		// RabbitMQ 3.13 takes up to two minutes to forget a closed AMQP connection's consumer.
 		forgetsSoon := name == "native" || !strings.HasPrefix(broker.Version(), "3.")
 		run(name+"/metrics", func(t *testing.T) { checkMetrics(t, via.url, broker.ManagementURL(), forgetsSoon) })
+		run(name+"/overtaken", func(t *testing.T) { checkOvertaken(t, via.url) })
 		run(name+"/outage", func(t *testing.T) { checkOutage(t, via.url, faultproxy.New(t, via.addr)) })
 	}
 	run("management refuses", func(t *testing.T) { checkManagementFailures(t, node.NativeURL(), broker.ManagementURL()) })
@@ -73,6 +74,8 @@ func checkMetrics(t *testing.T, brokerURL, managementURL string, forgetsSoon boo
 		"runnel_reader_has_checkpoint " + s + " billing":    1,
 		"runnel_reader_lag_offsets " + s + " absent":        end,
 		"runnel_reader_has_checkpoint " + s + " absent":     0,
+		"runnel_scrape_success billing backlog":             1,
+		"runnel_reader_overtaken " + s + " billing":         0,
 		"runnel_stream_segments " + s:                       5,
 		"runnel_stream_estimated_size_bytes " + s:           400_000,
 		"runnel_stream_max_segment_bytes " + s:              100_000,
@@ -82,6 +85,7 @@ func checkMetrics(t *testing.T, brokerURL, managementURL string, forgetsSoon boo
 	})
 	assert.NotContains(t, got, "runnel_reader_checkpoint_offset "+s+" absent")
 	checkFilesNameServedMetrics(t, got)
+	require.Eventually(t, func() bool { return exporter.scrape()["runnel_reader_lag_seconds "+s+" billing"] >= 1 }, patience, tick)
 
 	after, err := client.Extents(ctx, checkpoints)
 	require.NoError(t, err)
@@ -97,6 +101,19 @@ func checkMetrics(t *testing.T, brokerURL, managementURL string, forgetsSoon boo
 	if forgetsSoon {
 		exporter.await(page{"runnel_stream_consumers " + s: 0})
 	}
+}
+
+func checkOvertaken(t *testing.T, brokerURL string) {
+	client, s := newStream(t, brokerURL, streams.StreamConfig{MaxBytes: 200_000, SegmentBytes: 100_000})
+	billing := streams.ReaderRef{Stream: s, Name: "billing"}
+	publish(t, client, s, 1, 1)
+	require.NoError(t, client.SetCheckpoint(t.Context(), billing, streams.First()))
+	publish(t, client, s, 30, 60_000)
+	exporter := start(t, dialer(brokerURL), "--reader", s+"=billing", "--reader", s+"=absent")
+	exporter.await(page{"runnel_reader_overtaken " + s + " billing": 1, "runnel_reader_overtaken " + s + " absent": 0})
+
+	require.NoError(t, client.SetCheckpoint(t.Context(), billing, streams.Next()))
+	exporter.await(page{"runnel_reader_overtaken " + s + " billing": 0, "runnel_reader_lag_seconds " + s + " billing": 0})
 }
 
 func checkFilesNameServedMetrics(t *testing.T, served page) {

@@ -104,6 +104,8 @@ func (r *running) await(want page) page {
 			require.Subset(r.t, got, want, r.log())
 			return got
 		}
+		// The broker's count of consumers includes a scrape's own, so leave it time without any.
+		time.Sleep(min(time.Duration(10*got["runnel_scrape_duration_seconds"]*float64(time.Second)), 2*time.Second))
 	}
 }
 

@@ -1,6 +1,7 @@
 package exporter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/runnel/runnel/internal/cli/backlog"
 	"github.com/runnel/runnel/internal/cli/management"
 	"github.com/runnel/runnel/streams"
 )
@@ -25,6 +27,7 @@ type collector struct {
 	broker *connection
 	log    *slog.Logger
 	rates  rates
+	meter  backlog.Meter
 }
 
 // Describe names nothing, as the metrics depend on what the broker answers.
@@ -63,11 +66,17 @@ func (c *collector) Collect(samples chan<- prometheus.Metric) {
 	}
 	for _, ref := range c.readers {
 		targets.Go(func() {
-			ask("checkpoints", ref.Stream, ref.Name, func() error {
-				places, err := client.Checkpoints(ctx, ref)
+			var places []streams.Place
+			ask("checkpoints", ref.Stream, ref.Name, func() (err error) {
+				places, err = client.Checkpoints(ctx, ref)
 				putPlaces(out, ref, places)
 				return err
 			})
+			if len(places) > 0 {
+				ask("backlog", ref.Stream, ref.Name, func() error {
+					return putBacklogs(out, ref, places, c.meter.Measure(ctx, client.Transport(), ref.Name, places))
+				})
+			}
 		})
 	}
 	targets.Wait()
@@ -94,6 +103,17 @@ func putPlaces(out sink, ref streams.ReaderRef, places []streams.Place) {
 			out.put(readerOffset, float64(p.Checkpoint.Next), labels...)
 		}
 	}
+}
+
+func putBacklogs(out sink, ref streams.ReaderRef, places []streams.Place, backlogs []backlog.Backlog) (err error) {
+	for i, b := range backlogs {
+		if err = cmp.Or(err, b.Err); b.Err == nil {
+			labels := []string{ref.Stream, places[i].Stream, ref.Name}
+			out.put(readerAge, b.Age.Seconds(), labels...)
+			out.put(overtaken, oneIf(b.Overtaken), labels...)
+		}
+	}
+	return err
 }
 
 func (c *collector) putManagement(ctx context.Context, out sink, stream string, partitions []streams.Extent) error {

@@ -41,7 +41,8 @@ func Command(dial func(ctx context.Context) (*streams.Client, error)) *cobra.Com
 		Use:   "exporter [STREAM...]",
 		Short: "Serve Prometheus metrics about streams and named readers",
 		Long: `Serve /metrics with each stream's offsets and publish rate, and each named
-reader's lag. With the management API's URL it adds segments, limits and consumers.
+reader's lag in offsets and in seconds. With the management API's URL it adds
+segments, limits and consumers.
 
 It writes nothing to the broker. What a scrape cannot get is left out, and shows
 as runnel_scrape_success 0.`,

@@ -23,6 +23,8 @@ var (
 	publishRate = metric{"runnel_stream_publish_rate", "Offsets appended per second, since an earlier scrape.", byPartition}
 
 	readerLag     = metric{"runnel_reader_lag_offsets", "Retained offsets after the reader's checkpoint, or all if it has none.", byReader}
+	readerAge     = metric{"runnel_reader_lag_seconds", "Age of the oldest message after the reader's checkpoint, or 0 if there is none.", byReader}
+	overtaken     = metric{"runnel_reader_overtaken", "Whether retention has removed offsets after the reader's checkpoint.", byReader}
 	readerOffset  = metric{"runnel_reader_checkpoint_offset", "Offset at which the reader would resume.", byReader}
 	hasCheckpoint = metric{"runnel_reader_has_checkpoint", "Whether the reader has a checkpoint.", byReader}
 
