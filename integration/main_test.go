@@ -33,8 +33,8 @@ type lazyBroker struct {
 
 var (
 	shared lazyBroker
-	// private is for the tests that need TLS, OAuth 2 or users of their own.
-	private = lazyBroker{options: testbroker.Options{TLS: true, OAuth: true, Management: true}}
+	// private is for the tests that need TLS, OAuth 2, MQTT or users of their own.
+	private = lazyBroker{options: testbroker.Options{TLS: true, OAuth: true, MQTT: true, Management: true}}
 )
 
 func (l *lazyBroker) get(t testing.TB) *testbroker.Broker {

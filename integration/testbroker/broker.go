@@ -57,6 +57,8 @@ type Options struct {
 	OAuth bool
 	// Management enables the HTTP API; see Broker.ManagementURL.
 	Management bool
+	// MQTT adds a listener for it; see Node.MQTTAddr.
+	MQTT bool
 	// AdvertisedHost replaces 127.0.0.1 in stream metadata.
 	AdvertisedHost string
 	// GroupTimeout shortens the minute for which a cluster keeps a dead node's

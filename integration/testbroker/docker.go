@@ -12,7 +12,7 @@ import (
 func (b *Broker) startContainer(ctx context.Context, p *plan) error {
 	np := p.nodes[0]
 	ports := map[int]int{}
-	for _, port := range []int{np.native, np.amqp, np.nativeTLS, np.amqpTLS, np.management} {
+	for _, port := range []int{np.native, np.amqp, np.nativeTLS, np.amqpTLS, np.management, np.mqtt} {
 		if port != 0 {
 			ports[port] = port
 		}

@@ -19,6 +19,8 @@ type Node struct {
 	Name string
 	// The listeners, as host:port. Those for TLS need Options.TLS.
 	NativeAddr, AMQPAddr, NativeTLSAddr, AMQPTLSAddr string
+	// MQTTAddr needs Options.MQTT.
+	MQTTAddr string
 
 	nativeURL, amqpURL, managementURL string
 

@@ -29,8 +29,8 @@ type plan struct {
 
 // A nodePlan holds a node's ports; 0 means no such listener.
 type nodePlan struct {
-	name                                         string
-	native, amqp, nativeTLS, amqpTLS, management int
+	name                                               string
+	native, amqp, nativeTLS, amqpTLS, management, mqtt int
 }
 
 // newPlan reserves ports, makes the secrets and fills in b.Nodes.
@@ -61,6 +61,9 @@ func (b *Broker) newPlan(opts Options) (p *plan, err error) {
 		if opts.Management {
 			ports = append(ports, &np.management)
 		}
+		if opts.MQTT {
+			ports = append(ports, &np.mqtt)
+		}
 		for _, port := range ports {
 			if *port, err = b.box.Port(); err != nil {
 				return nil, err
@@ -78,6 +81,9 @@ func (np nodePlan) node() *Node {
 	n.amqpURL = "amqp://guest:guest@" + n.AMQPAddr + "/"
 	if np.nativeTLS != 0 {
 		n.NativeTLSAddr, n.AMQPTLSAddr = sandbox.Addr(np.nativeTLS), sandbox.Addr(np.amqpTLS)
+	}
+	if np.mqtt != 0 {
+		n.MQTTAddr = sandbox.Addr(np.mqtt)
 	}
 	if np.management != 0 {
 		n.managementURL = "http://guest:guest@" + sandbox.Addr(np.management)
@@ -109,6 +115,9 @@ func (p *plan) plugins() []string {
 	if p.opts.OAuth {
 		plugins = append(plugins, "rabbitmq_auth_backend_oauth2")
 	}
+	if p.opts.MQTT {
+		plugins = append(plugins, "rabbitmq_mqtt")
+	}
 	return plugins
 }
 
@@ -128,6 +137,9 @@ func (p *plan) config(np nodePlan, dir, ip string) string {
 	if p.opts.Management {
 		settings["management.tcp.ip"] = ip
 		settings["management.tcp.port"] = strconv.Itoa(np.management)
+	}
+	if p.opts.MQTT {
+		settings["mqtt.listeners.tcp.1"] = listener(np.mqtt)
 	}
 	if p.opts.TLS {
 		maps.Copy(settings, map[string]string{
