@@ -25,6 +25,7 @@ linters:
         - name: receiver-naming
         - name: time-naming
         - name: unreachable-code
+        - name: unused-parameter
         - name: var-naming
   exclusions:
     # Unchecked errors of Close, Flush, Print and Remove.

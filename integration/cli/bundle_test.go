@@ -3,6 +3,7 @@ package cli_test
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -111,7 +112,7 @@ func TestJSONOfBundlesCanBePublished(t *testing.T) {
 	onBoth(t, func(t *testing.T, u user) {
 		original := u.bundlesOfTen()
 		output := u.ok("read", original, "--format", "json")
-		lines := strings.Split(output, "\n")
+		lines := strings.Split(regexp.MustCompile(`"stored_at":"[^"]*",`).ReplaceAllString(output, ""), "\n")
 		assert.Equal(t, fmt.Sprintf(`{"stream":%q,"offset":1,"body":"10","filter":"f"}`, original), lines[10])
 		assert.Equal(t, fmt.Sprintf(`{"stream":%q,"offset":1,"index":1,"body":"11","filter":"f"}`, original), lines[11])
 

@@ -104,9 +104,12 @@ func (h *History) Open(ctx context.Context, checkLock func(context.Context) erro
 			last, err := h.parse(held.JSON)
 			done = err != nil || last.Closed || held.Ours || h.tracker != nil
 			if !done {
-				return held.JSON, nil
+				return held.JSON, checkLock(ctx)
 			}
 			opened, err = h.find(ctx, held.JSON, h.lastStamp)
+			if err == nil {
+				err = checkLock(ctx)
+			}
 			return opened, err
 		})
 	}
