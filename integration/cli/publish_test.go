@@ -120,7 +120,7 @@ func TestNamedPublishWaitsForTheName(t *testing.T) {
 }
 
 func TestNamedPublishRefusesIfOnePartitionKnowsTheName(t *testing.T) {
-	onBoth(t, func(t *testing.T, u user) {
+	onBoth(t, func(_ *testing.T, u user) {
 		stream := u.stream("--partitions", "2")
 		u.typing("a\n").ok("publish", stream, "--name", "import", "--key", "k")
 		u.typing("other\n").start("publish", stream, "--name", "import", "--key", "k").ends(exitConflict, "--resume")

@@ -78,7 +78,7 @@ func (v vhost) runJobs(stream string, config streams.StreamConfig, failures map[
 }
 
 func TestTheMainJobsWork(t *testing.T) {
-	onBoth(t, func(t *testing.T, v vhost) {
+	onBoth(t, func(_ *testing.T, v vhost) {
 		v.runJobs("s", streams.StreamConfig{}, nil)
 		v.runJobs("super", streams.StreamConfig{Partitions: 2}, nil)
 	})
