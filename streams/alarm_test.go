@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/transport"
 	"github.com/runnel/runnel/transport/memory"
 )
@@ -75,6 +76,21 @@ func TestAReaderStartsInAnAlarmAndReadsAsFarAsItMay(t *testing.T) {
 		assert.Equal(t, []uint64{5, 6, 7, 8, 9}, s.read(reader))
 		assert.EqualValues(t, 10, s.saved())
 	})
+}
+
+func TestMaxCrashesDoesNotKeepAReaderFromStartingInAnAlarm(t *testing.T) {
+	for _, crashes := range []offsets.Crashes{{}, {Starts: 1}} {
+		inAlarm(t, func(t *testing.T, s alarmScene) {
+			store := offsets.NewStream(s.direct.Transport())
+			require.NoError(t, store.Save(t.Context(), offsets.Key{Stream: "s", Reader: "r"}, offsets.Checkpoint{Next: 2, Crashes: crashes}))
+			reader, err := s.blocked.NewReader(briefly(t), "s", ReaderConfig{Name: "r", MaxCrashes: 2})
+			require.NoError(t, err)
+			assert.Len(t, s.read(reader), 8)
+			assert.Contains(t, s.log.String(), "crashes are not counted")
+			s.clear()
+			assert.EqualValues(t, 10, s.saved())
+		})
+	}
 }
 
 func TestAStartThatACrashWouldMoveWaitsForTheAlarm(t *testing.T) {

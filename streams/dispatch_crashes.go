@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/runnel/runnel/internal/alarm"
 	"github.com/runnel/runnel/internal/crash"
 	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/transport"
 )
 
 var errStoreTooPlain = fmt.Errorf("%w: MaxCrashes needs a Store that keeps whole checkpoints, and this one drops Crashes", errors.ErrUnsupported)
@@ -38,7 +40,7 @@ func (d *dispatcher) stepCountingCrashes(ctx, stop context.Context, w work) erro
 	d.crashes.Begin(plan)
 	defer d.crashes.Cancel()
 	if plan.Save {
-		if err := d.saveCrashes(stop); err != nil {
+		if saved, err := d.savePlan(stop, plan); !saved {
 			return err
 		}
 	}
@@ -53,6 +55,22 @@ func (d *dispatcher) stepCountingCrashes(ctx, stop context.Context, w work) erro
 		return errors.Join(err, d.saveCrashes(stop)) // before another handler can crash
 	}
 	return err
+}
+
+// savePlan gives the search up if an alarm blocks the store, as reading then matters more.
+// It waits only for the sake of a message that has crashed before.
+func (d *dispatcher) savePlan(stop context.Context, plan crash.Plan) (saved bool, err error) {
+	if plan.Alone {
+		err = d.saveCrashes(stop)
+		return err == nil, err
+	}
+	err = alarm.Unless(stop, d.Keeper().Transport, d.saveCrashes)
+	if errors.Is(err, transport.ErrAlarm) {
+		d.log.Warn("runnel: crashes are not counted during the broker's alarm", "stream", d.Stream(), "reading", "goes on")
+		d.crashes.SearchBefore(0)
+		return false, nil
+	}
+	return err == nil, err
 }
 
 func (d *dispatcher) saveCrashes(stop context.Context) error {

@@ -25,12 +25,12 @@ type alarmStarts struct {
 func newAlarmStarts(t *testing.T, p protocol) *alarmStarts {
 	s := &alarmStarts{stream: newStream(t), client: dial(t, p.url())}
 	s.fill(t, 1, storedForStarts)
-	s.configs = []streams.ReaderConfig{{Name: "resumed"}, {Name: "new", From: streams.First()}}
+	s.configs = []streams.ReaderConfig{{Name: "resumed"}, {Name: "new", From: streams.First()}, {Name: "counting", MaxCrashes: 2, Concurrency: 1}}
 	if p == native { // over AMQP an election can take a write
 		s.configs = append(s.configs, streams.ReaderConfig{Name: "member", SingleActive: true})
 	}
 	earlier := dial(t, p.url())
-	for _, name := range []string{"resumed", "member"} {
+	for _, name := range []string{"resumed", "member", "counting"} {
 		ref := streams.ReaderRef{Stream: s.name, Name: name}
 		require.NoError(t, earlier.SetCheckpoint(limited(t, patience), ref, streams.Offset(savedBeforeAlarm)))
 	}

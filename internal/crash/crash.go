@@ -73,7 +73,7 @@ func (t *Tracker) start(record offsets.Crashes) {
 	}
 }
 
-// SearchBefore ends the search at the offset that was the stream's end after the crash.
+// SearchBefore ends the search at an offset, such as the stream's end after the crash.
 func (t *Tracker) SearchBefore(end uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

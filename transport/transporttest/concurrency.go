@@ -88,6 +88,24 @@ func (concurrencyTests) ACleanStopRepeatsAndSkipsNothing(f *fixture) {
 	}
 }
 
+func (concurrencyTests) TheLongestListOfGapsIsSaved(f *fixture) {
+	const gaps = 8000
+	stream, gate := f.stream(), f.gateAt(bodyIs("0"))
+	messages := numbered(0, 2*gaps)
+	for i := range gaps {
+		messages[2*i].Key = "stuck"
+	}
+	f.publishWith(stream, bundling(), messages...)
+	run := f.follow(f.reader(stream, concurrently(whole(named()))), gate.hold, failAt("0", errHandler))
+	run.await(gaps)
+	gate.open()
+	f.ErrorIs(run.result(), errHandler)
+	f.NoError(run.Close())
+	rest := f.read(stream, whole(named()))
+	f.Len(rest, gaps)
+	f.Len(groupBodies(rest, byKey)["stuck"], gaps)
+}
+
 func (concurrencyTests) AFailureKeepsWhatIsHandledAfterIt(f *fixture) {
 	stream, gate := f.keyedStream(200), f.gateAt(bodyIs("113"))
 	run := f.follow(f.reader(stream, concurrently(whole(named()))), gate.hold, failAt("113", errHandler))
