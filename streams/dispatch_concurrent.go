@@ -10,15 +10,16 @@ import (
 	"github.com/runnel/runnel/internal/wake"
 )
 
-// stagedHandler returns what is left to do in the partition's order, or nil.
-type stagedHandler = func(context.Context, *Message) (inOrder handler, _ error)
+// stagedHandler returns what is left to do in the partition's order, or nil, and about how
+// much memory that holds.
+type stagedHandler = func(context.Context, *Message) (inOrder handler, bytes int, _ error)
 
 // handleConcurrently runs until stop ends, a message fails or limit is reached.
 func (d *dispatcher) handleConcurrently(ctx, stop context.Context, limit int, handle stagedHandler) error {
 	messages := d.Unordered(limit)
 	unfinished, err := keyed.Run(stop, keyed.Config{
 		Slots: d.slots, MaxBytes: d.config.BufferBytes, Fetch: messages.Take, Finished: messages.Finish,
-		Handle: func(stop context.Context, m *Message, slot *keyed.Slot) (func() error, error) {
+		Handle: func(stop context.Context, m *Message, slot *keyed.Slot) (keyed.Rest, error) {
 			return d.handleOne(ctx, stop, m, slot, handle)
 		},
 		// A checkpoint lists what is handled ahead of it. If the store drops that list, the
@@ -35,33 +36,51 @@ func (d *dispatcher) handleConcurrently(ctx, stop context.Context, limit int, ha
 	return err
 }
 
-func (d *dispatcher) handleOne(ctx, stop context.Context, m *Message, slot *keyed.Slot, handle stagedHandler) (inOrder func() error, err error) {
+func (d *dispatcher) handleOne(ctx, stop context.Context, m *Message, slot *keyed.Slot, handle stagedHandler) (rest keyed.Rest, err error) {
 	if err := ctx.Err(); err != nil {
-		return nil, err
+		return rest, err
 	}
 	running := turn{slot: slot}
 	if d.crashes != nil {
 		running.gate = &d.gate
 	}
 	if err := running.enter(stop); err != nil {
-		return nil, err
+		return rest, err
 	}
 	defer running.leave()
-	var rest handler
+	var inOrder handler
 	batch, begin := []*Message{m}, func(ctx context.Context, _ []*Message) error {
-		next, err := handle(ctx, m)
+		next, bytes, err := handle(ctx, m)
 		if err == nil {
-			rest = next
+			inOrder, rest.Bytes = next, bytes
 		}
 		return err
 	}
-	if _, err = d.settle(ctx, stop, running.sleep, begin, batch, d.call(ctx, begin, batch)); err != nil || rest == nil {
-		return nil, err
+	if _, err = d.settle(ctx, stop, running.sleep, begin, batch, d.call(ctx, begin, batch)); err != nil || inOrder == nil {
+		return keyed.Rest{}, err
 	}
-	return func() error {
-		_, err := d.settle(ctx, stop, wake.Sleep, singly(rest), batch, withoutPanic(ctx, rest, m))
+	rest.InOrder = func() error {
+		_, err := d.settle(ctx, stop, wake.Sleep, singly(inOrder), batch, withoutPanic(ctx, inOrder, m))
 		return err
-	}, nil
+	}
+	return rest, nil
+}
+
+// resultBytes measures the kinds of result that are likely to be large.
+func resultBytes(result any) (bytes int) {
+	switch result := result.(type) {
+	case []Message:
+		for i := range result {
+			bytes += keyed.Size(&result[i])
+		}
+	case Message:
+		bytes = keyed.Size(&result)
+	case []byte:
+		bytes = len(result)
+	case string:
+		bytes = len(result)
+	}
+	return bytes
 }
 
 // turn is what a running handler holds, and what a message gives up while it awaits a retry.

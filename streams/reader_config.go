@@ -90,6 +90,7 @@ type ReaderConfig struct {
 	// Parked makes the reader deliver the messages that a reader of its Name has parked,
 	// instead of the stream's own. It reads STREAM.parked with a checkpoint of its own, by
 	// default from First until End, so a message that it parks again waits for the next time.
+	// A From of Next counts as First.
 	Parked bool
 
 	// ReuseBuffers lets the reader overwrite a message and its body once it is
@@ -147,6 +148,9 @@ func (c ReaderConfig) withDefaults(super bool) (ReaderConfig, error) {
 	c.AbandonAfter = cmp.Or(c.AbandonAfter, defaultAbandonAfter)
 	c.Filters = slices.Clone(c.Filters)
 	if c.Parked {
+		if c.From == Next() { // it is meant for the stream itself, and would pass every parked message
+			c.From = First()
+		}
 		c.From, c.Until = cmp.Or(c.From, First()), cmp.Or(c.Until, End())
 	}
 	return c, cmp.Or(c.From.validate(super), c.Until.validate(super), c.validate())
@@ -212,6 +216,9 @@ func (c ReaderConfig) selector() func(*Message) bool {
 func (c ReaderConfig) choose(partitions []string) ([]string, error) {
 	if len(c.Partitions) == 0 {
 		return partitions, nil
+	}
+	if c.Parked && len(partitions) == 1 {
+		return nil, invalidConfig("Parked does not go with Partitions, as all partitions park in one stream")
 	}
 	chosen := slices.Compact(slices.Sorted(slices.Values(c.Partitions)))
 	for _, name := range chosen {

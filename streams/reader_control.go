@@ -23,7 +23,8 @@ func (r *Reader) Resume() { r.shared.control.resume() }
 
 // Seek moves the reader to a position, backwards or forwards, and saves that as its
 // checkpoint. The next message that it delivers is the first one there. Seek does not wait
-// for calls that are under way, so a handler may call it. Until stays as it was.
+// for calls that are under way, so a handler may call it. Until stays as it was. An offset
+// that retention has removed is ErrExpired, and the reader stays where it is.
 //
 // A member of a group moves the partitions that it holds, and fails if it holds none. To
 // move a whole group, use Client.SetCheckpoint.

@@ -29,8 +29,8 @@ var (
 // that ends. It waits for running handlers, whose context ends with ctx. So to
 // stop without interrupting a handler, close the reader instead of ending ctx.
 func (r *Reader) Run(ctx context.Context, handler func(ctx context.Context, m *Message) error) error {
-	return r.run(ctx, r.eachMessage(handler, func(ctx context.Context, m *Message) (func(context.Context, *Message) error, error) {
-		return nil, handler(ctx, m)
+	return r.run(ctx, r.eachMessage(handler, func(ctx context.Context, m *Message) (func(context.Context, *Message) error, int, error) {
+		return nil, 0, handler(ctx, m)
 	}))
 }
 
@@ -38,7 +38,8 @@ func (r *Reader) Run(ctx context.Context, handler func(ctx context.Context, m *M
 // calls prepare as Run calls a handler, and then emit with the result: for one message of
 // a partition at a time, in the partition's order. A message is handled when emit returns
 // nil, so prepare may be called again for a result that a stop kept from emit. Both can
-// fail as a handler does.
+// fail as a handler does. Results that are messages, bytes or strings wait for their turn
+// only up to ReaderConfig.BufferBytes. Others are limited by their number alone.
 func RunInOrder[T any](ctx context.Context, r *Reader,
 	prepare func(ctx context.Context, m *Message) (T, error), emit func(ctx context.Context, m *Message, result T) error,
 ) error {
@@ -49,9 +50,9 @@ func RunInOrder[T any](ctx context.Context, r *Reader,
 		}
 		return emit(ctx, m, result)
 	}
-	return r.run(ctx, r.eachMessage(both, func(ctx context.Context, m *Message) (handler, error) {
+	return r.run(ctx, r.eachMessage(both, func(ctx context.Context, m *Message) (handler, int, error) {
 		result, err := prepare(ctx, m)
-		return func(ctx context.Context, m *Message) error { return emit(ctx, m, result) }, err
+		return func(ctx context.Context, m *Message) error { return emit(ctx, m, result) }, resultBytes(result), err
 	}))
 }
 

@@ -6,6 +6,7 @@ package cursor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sort"
 	"sync"
 	"sync/atomic"
@@ -106,8 +107,18 @@ func (c *Cursor) locator() *locator {
 	return &locator{transport: c.config.Transport, stream: c.config.Link.Stream, selects: c.config.Selects}
 }
 
-// Locate returns the checkpoint that would start the cursor at a position.
+// Locate returns the checkpoint that would start the cursor at a position, or ErrExpired
+// if the cursor could not read on from there.
 func (c *Cursor) Locate(ctx context.Context, position Position) (offsets.Checkpoint, error) {
+	if position.Kind == AtOffset && !c.config.SkipExpired {
+		oldest, err := c.locator().start(ctx, Position{Kind: AtFirst})
+		if err == nil && position.Offset < oldest.Next {
+			err = fmt.Errorf("%w: offset %d lies before the oldest that is left, %d", ErrExpired, position.Offset, oldest.Next)
+		}
+		if err != nil {
+			return offsets.Checkpoint{}, err
+		}
+	}
 	return c.locator().start(ctx, position)
 }
 

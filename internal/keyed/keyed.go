@@ -15,21 +15,28 @@ type Config struct {
 	// Slots has room for one value for each call of Handle that may run at a time. Several
 	// runs can share it.
 	Slots chan struct{}
-	// MaxBytes bounds the messages from the first unfinished one to the last fetched.
+	// MaxBytes bounds the messages from the first unfinished one to the last fetched and,
+	// by themselves, the results that wait for their turn.
 	MaxBytes int
 
 	// Fetch returns the next messages, or an error, after which it is not called again.
 	// Its calls do not overlap. It also tells how much memory unpacking them has taken.
 	Fetch func(context.Context) (_ []transport.Message, expanded int, _ error)
 	// Handle runs on a goroutine of its own, and its context ends when the run is ending.
-	// If it returns a function, the message is finished by that instead: on Run's
-	// goroutine, once all before it are finished.
-	Handle func(stop context.Context, m *transport.Message, slot *Slot) (inOrder func() error, err error)
+	Handle func(stop context.Context, m *transport.Message, slot *Slot) (Rest, error)
 	// Finished is told of each finished message by its number, from 0, on Run's goroutine.
 	Finished func(stop context.Context, number int) error
 	// MustFillGaps is asked when a run that was stopped has finished some messages and not
 	// all before them. If it returns true, the run handles those before it ends.
 	MustFillGaps func() bool
+}
+
+// Rest is what Handle leaves to do. The zero value is nothing.
+type Rest struct {
+	// InOrder finishes the message, on Run's goroutine, once all before it are finished.
+	InOrder func() error
+	// Bytes is how much memory it holds until then.
+	Bytes int
 }
 
 // Slot is one call's place in Config.Slots.
@@ -62,10 +69,11 @@ func (s *Slot) release() {
 func Run(stop context.Context, config Config) (unfinished []*transport.Message, err error) {
 	ctx, halt := context.WithCancel(stop)
 	defer halt()
-	r := &run{Config: config, ctx: ctx, halt: halt, fetched: make(chan fetched, 1), results: make(chan *task, cap(config.Slots))}
+	r := &run{Config: config, stop: stop, ctx: ctx, halt: halt, fetched: make(chan fetched, 1), results: make(chan *task, cap(config.Slots))}
 	r.dispatch()
 	if last := r.window.lastFinished(); last >= 0 && len(r.failures) == 0 && config.MustFillGaps() {
 		r.startsBefore = last
+		r.finishInOrder()
 		r.dispatch()
 	}
 	return r.window.unfinishedMessages(), errors.Join(r.failures...)
@@ -74,7 +82,8 @@ func Run(stop context.Context, config Config) (unfinished []*transport.Message, 
 // run belongs to Run's goroutine. The others talk to it through its channels.
 type run struct {
 	Config
-	ctx  context.Context
+	stop context.Context
+	ctx  context.Context // also ends at a failure
 	halt context.CancelFunc
 
 	window              window
@@ -103,7 +112,7 @@ func (r *run) dispatch() {
 			ended = r.ctx.Done()
 			r.fetchIfRoom()
 		}
-		if r.mayStart() {
+		if r.mayStart() && len(r.results) == 0 { // those may use up the room
 			slots = r.Slots
 		} else if r.running == 0 && !r.fetching {
 			return
@@ -140,7 +149,10 @@ func (r *run) fetchIfRoom() {
 
 func (r *run) mayStart() bool {
 	ready := r.window.ready
-	return len(ready) > 0 && (r.ctx.Err() == nil || ready[0].number < r.startsBefore)
+	if len(ready) == 0 || r.window.restBytes >= r.MaxBytes && ready[0] != r.window.first() {
+		return false
+	}
+	return r.ctx.Err() == nil || ready[0].number < r.startsBefore
 }
 
 // start holds a slot.
@@ -153,7 +165,7 @@ func (r *run) start() {
 	r.running++
 	go func() {
 		t.slot.slots = r.Slots
-		t.inOrder, t.err = r.Handle(r.ctx, t.message, &t.slot)
+		t.rest, t.err = r.Handle(r.ctx, t.message, &t.slot)
 		t.slot.release()
 		r.results <- t
 	}()
@@ -165,11 +177,19 @@ func (r *run) complete(t *task) {
 		return
 	}
 	r.window.release(t)
-	if t.inOrder == nil {
+	if t.rest.InOrder == nil {
 		r.finish(t)
 	}
+	r.finishInOrder()
+}
+
+// finishInOrder goes on after a failure, so that all before that is finished, but not after a stop.
+func (r *run) finishInOrder() {
 	for first := r.window.first(); first != nil && first.released && first.err == nil; first = r.window.first() {
-		if first.err = first.inOrder(); first.err != nil {
+		if r.stop.Err() != nil && first.number >= r.startsBefore {
+			return
+		}
+		if first.err = first.rest.InOrder(); first.err != nil {
 			r.fail(first.err)
 		} else {
 			r.finish(first)

@@ -65,7 +65,7 @@ func runRandomly(t *testing.T, random *rand.Rand) {
 	defer cancel()
 	left, err := Run(stop, Config{
 		Slots: make(chan struct{}, slots), MaxBytes: (1 + random.IntN(count)) * messageOverhead, Fetch: s.fetch,
-		Handle: func(_ context.Context, m *transport.Message, _ *Slot) (func() error, error) {
+		Handle: func(_ context.Context, m *transport.Message, _ *Slot) (Rest, error) {
 			mu.Lock()
 			defer mu.Unlock()
 			running++
@@ -78,11 +78,11 @@ func runRandomly(t *testing.T, random *rand.Rand) {
 			running, busy[m.Key] = running-1, m.Offset == failsAt
 			switch {
 			case m.Offset == failsAt:
-				return nil, assert.AnError
+				return Rest{}, assert.AnError
 			case ordered:
-				return func() error { return nil }, nil
+				return Rest{InOrder: func() error { return nil }, Bytes: pauses[m.Offset] * messageOverhead / 4}, nil
 			}
-			return nil, nil
+			return Rest{}, nil
 		},
 		Finished:     func(_ context.Context, number int) error { finished = append(finished, number); return nil },
 		MustFillGaps: func() bool { return fills },
@@ -110,11 +110,11 @@ func TestAStuckKeyStopsTheFetchingAtEitherLimit(t *testing.T) {
 			defer cancel()
 			_, err := Run(stop, Config{
 				Slots: make(chan struct{}, 4), MaxBytes: maxBytes, Fetch: s.fetch,
-				Handle: func(stop context.Context, m *transport.Message, _ *Slot) (func() error, error) {
+				Handle: func(stop context.Context, m *transport.Message, _ *Slot) (Rest, error) {
 					if m.Offset == 0 {
 						<-stop.Done()
 					}
-					return nil, nil
+					return Rest{}, nil
 				},
 				Finished: func(context.Context, int) error { return nil }, MustFillGaps: func() bool { return false },
 			})

@@ -14,6 +14,15 @@ const (
 	headerOverhead  = 80
 )
 
+// Size returns about how much memory a message takes.
+func Size(m *transport.Message) int {
+	size := messageOverhead + len(m.Body)
+	for key, value := range m.Headers {
+		size += headerOverhead + portable.Size(key, value)
+	}
+	return size
+}
+
 type task struct {
 	message       *transport.Message
 	key           string // a copy, as the handler may change the message
@@ -22,9 +31,9 @@ type task struct {
 	// released is set once the handler has succeeded, so that next may start.
 	released, finished bool
 
-	slot    Slot
-	inOrder func() error
-	err     error
+	slot Slot
+	rest Rest
+	err  error
 }
 
 // window holds the messages from the first unfinished one on.
@@ -32,6 +41,7 @@ type window struct {
 	tasks             []*task
 	added             int
 	bytes, unfinished int
+	restBytes         int // of the tasks that are released and not finished
 	ready             readyTasks
 	lastOfKey         map[string]*task // for the keys that have an unreleased task
 }
@@ -44,10 +54,7 @@ func (w *window) add(messages []transport.Message, expanded int) {
 	tasks := make([]task, len(messages))
 	for i := range messages {
 		m, t := &messages[i], &tasks[i]
-		*t = task{message: m, key: m.Key, number: w.added, bytes: messageOverhead + len(m.Body)}
-		for key, value := range m.Headers {
-			t.bytes += headerOverhead + portable.Size(key, value)
-		}
+		*t = task{message: m, key: m.Key, number: w.added, bytes: Size(m)}
 		if expanded -= t.bytes; i == len(messages)-1 {
 			t.bytes += max(expanded, 0)
 		}
@@ -68,7 +75,7 @@ func (w *window) add(messages []transport.Message, expanded int) {
 func (w *window) takeReady() *task { return heap.Pop(&w.ready).(*task) }
 
 func (w *window) release(t *task) {
-	t.released = true
+	t.released, w.restBytes = true, w.restBytes+t.rest.Bytes
 	if t.next != nil {
 		heap.Push(&w.ready, t.next)
 	} else {
@@ -77,7 +84,8 @@ func (w *window) release(t *task) {
 }
 
 func (w *window) finish(t *task) {
-	t.finished, t.inOrder = true, nil
+	w.restBytes -= t.rest.Bytes
+	t.finished, t.rest = true, Rest{}
 	w.unfinished--
 	for len(w.tasks) > 0 && w.tasks[0].finished {
 		w.bytes -= w.tasks[0].bytes

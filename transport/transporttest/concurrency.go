@@ -197,6 +197,55 @@ func (concurrencyTests) ResultsKeepThePartitionsOrder(f *fixture) {
 	f.Equal(numbers(0, 100), emitted.list())
 }
 
+func (concurrencyTests) ResultsThatWaitForTheirTurnAreBounded(f *fixture) {
+	const resultBytes, room = 1 << 20, 8
+	stream, gate, config := f.stream(numbered(0, 100)...), f.gateAt(bodyIs("0")), concurrently(whole(named()))
+	config.BufferBytes = room * resultBytes
+	var prepared atomic.Int32
+	reader, large := f.reader(stream, config), make([]byte, resultBytes)
+	result := f.start(func() error {
+		return streams.RunInOrder(f.ctx, reader, func(ctx context.Context, m *streams.Message) ([]streams.Message, error) {
+			defer prepared.Add(1)
+			return []streams.Message{{Body: large}}, gate.hold(ctx, m)
+		}, func(context.Context, *streams.Message, []streams.Message) error { return nil })
+	})
+	f.eventually("the room is used", func() bool { return prepared.Load() >= room })
+	time.Sleep(quietTime)
+	f.Less(int(prepared.Load()), 50)
+	gate.open()
+	f.NoError(result())
+	f.EqualValues(100, prepared.Load())
+}
+
+func (concurrencyTests) PauseHoldsResultsBackToo(f *fixture) {
+	stream, gate := f.stream(numbered(0, 20)...), f.gateAt(bodyIs("0"))
+	var (
+		prepared atomic.Int32
+		emitted  record[string]
+	)
+	reader := f.reader(stream, concurrently(whole(named())))
+	result := f.start(func() error {
+		return streams.RunInOrder(f.ctx, reader, func(ctx context.Context, m *streams.Message) (string, error) {
+			defer prepared.Add(1)
+			return string(m.Body), gate.hold(ctx, m)
+		}, func(_ context.Context, _ *streams.Message, body string) error {
+			if body == "2" {
+				reader.Pause()
+			}
+			emitted.add(body)
+			return nil
+		})
+	})
+	f.eventually("all others are prepared", func() bool { return prepared.Load() == 19 })
+	gate.open()
+	f.eventually("it is paused", func() bool { return len(emitted.list()) >= 3 })
+	time.Sleep(quietTime)
+	f.Equal(numbers(0, 3), emitted.list())
+	reader.Resume()
+	f.NoError(result())
+	f.Equal(numbers(0, 20), emitted.list())
+}
+
 func (concurrencyTests) RefusesWhatCouldPassAnUnhandledMessage(f *fixture) {
 	stream, config := f.stream(text("0")), concurrently(whole(named()))
 	reader := f.reader(stream, config)

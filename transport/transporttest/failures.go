@@ -123,6 +123,17 @@ func (failureTests) ParkedMessagesAreHandledAgainOnce(f *fixture) {
 	f.Len(f.stored(stream), 5, "the source must never grow")
 }
 
+func (failureTests) ParkedWorksWithTheOrdinaryReadersSettings(f *fixture) {
+	stream := f.parkableStream()
+	f.runAll(stream, whole(named()), failAt("1", streams.Park(errHandler)))
+	replay := f.parkedOf(stream)
+	replay.From, replay.Partitions = streams.Next(), []string{stream}
+	_, err := f.openReader(stream, replay)
+	f.ErrorContains(err, "Parked does not go with Partitions")
+	replay.Partitions = nil
+	f.Equal([]string{"1"}, bodies(f.runAll(stream, replay)))
+}
+
 func (failureTests) ARetriedHandlerRepeatsItsOwnSequences(f *fixture) {
 	source, sink := f.parkableStream(), f.stream()
 	producer, calls := f.producer(sink, writer()), map[uint64]int{}

@@ -78,6 +78,17 @@ func (retentionTests) OvertakesACheckpoint(f *fixture) {
 	f.Empty(f.resume(stream))
 }
 
+func (retentionTests) ASeekToARemovedOffsetMovesNothing(f *fixture) {
+	stream := f.shortStream()
+	f.overflow(stream, 10)
+	run := f.follow(f.reader(stream, streams.ReaderConfig{Name: readerName}))
+	before := f.checkpoint(stream)
+	f.ErrorIs(run.Seek(f.ctx, streams.Offset(2)), streams.ErrExpired)
+	f.Equal(before, f.checkpoint(stream))
+	f.publish(stream, text("next"))
+	f.Equal([]string{"next"}, run.await(1))
+}
+
 func (retentionTests) OvertakesAStartOnAnEmptyStream(f *fixture) {
 	stream, config := f.shortStream(), streams.ReaderConfig{Name: named().Name}
 	f.NoError(f.reader(stream, config).Close())
