@@ -7,9 +7,23 @@ import (
 	"github.com/runnel/runnel/internal/sidestream"
 )
 
-// Fencing returns the store as one that compares and sets. A reader does this by itself
-// with a Stream. A store that wraps a Stream fences only if it passes Swap and Claim
-// on to this result.
+// Fencing returns a store in the form that one reader, or one change by hand, should use.
+// For a Stream that is its method Fencing. A File or a Server becomes a Claimer whose Save
+// and Delete fence those who have claimed the key. Any other store is returned as it is.
+//
+// Package streams does this by itself. A store that wraps one of those three fences only if
+// it passes Swap, Claim and Check on to this result.
+func Fencing(store Store) Store {
+	switch store := store.(type) {
+	case *Stream:
+		return store.Fencing()
+	case *File, *Server:
+		return &withNotices{Store: store}
+	}
+	return store
+}
+
+// Fencing returns the store as one that compares and sets. It is also a [Checker].
 func (s *Stream) Fencing() Claimer { return fencingStream{s} }
 
 // fencingStream is a type of its own, so that a reader still calls the Save of a store
@@ -28,27 +42,44 @@ func (s fencingStream) Claim(ctx context.Context, key Key) (Checkpoint, error) {
 // Swap implements [Swapper].
 func (s fencingStream) Swap(ctx context.Context, move Move) error {
 	k := s.use(move.Key)
-	s.mu.Lock()
-	claimed, saved := k.claimed, k.saved
-	s.mu.Unlock()
-	err := k.cell.Update(ctx, func(held sidestream.Value) (any, error) {
-		stored, err := decode(held.JSON)
-		found := err == nil
-		switch {
-		case !found && !errors.Is(err, ErrNoCheckpoint):
-			return nil, err
-		case !found && move.From == nil:
-		case held.Erased: // a reader that is running still knows its place
-		case held.JSON == nil && saved != nil && *saved == *move.From: // someone deleted the checkpoint's stream
-		case !found, claimed && !held.Ours:
-			return nil, ErrFenced
-		case stored != move.To.inUTC() && (move.From == nil || stored != move.From.inUTC()):
-			return nil, ErrFenced
-		}
-		return move.To, nil
-	})
+	refusal := s.refusal(k, move)
+	err := k.cell.Update(ctx, func(held sidestream.Value) (any, error) { return move.To, refusal(held) })
 	if err == nil {
 		s.noteSaved(ctx, move.Key, k, move.To)
 	}
 	return explain(err)
+}
+
+// Check implements [Checker].
+func (s fencingStream) Check(ctx context.Context, key Key, held Checkpoint) error {
+	k := s.use(key)
+	refusal := s.refusal(k, Move{From: &held, To: held})
+	value, err := k.cell.Watch(ctx)
+	if err == nil && refusal(value) != nil { // a replica may trail, so make sure
+		err = k.cell.Update(ctx, func(held sidestream.Value) (any, error) { return nil, refusal(held) })
+	}
+	return explain(err)
+}
+
+// refusal returns a function that says why a move cannot be made from a value, or nil.
+func (s fencingStream) refusal(k *streamKey, move Move) func(sidestream.Value) error {
+	s.mu.Lock()
+	claimed, saved := k.claimed, k.saved
+	s.mu.Unlock()
+	return func(held sidestream.Value) error {
+		stored, err := decode(held.JSON)
+		found := err == nil
+		switch {
+		case !found && !errors.Is(err, ErrNoCheckpoint):
+			return err
+		case !found && move.From == nil:
+		case held.Erased: // a reader that is running still knows its place
+		case held.JSON == nil && saved != nil && *saved == *move.From: // someone deleted the checkpoint's stream
+		case !found, claimed && !held.Ours:
+			return ErrFenced
+		case stored != move.To.inUTC() && (move.From == nil || stored != move.From.inUTC()):
+			return ErrFenced
+		}
+		return nil
+	}
 }

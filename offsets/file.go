@@ -15,7 +15,8 @@ import (
 
 // File is a [Store] with one file for each key. A checkpoint is on disk when
 // Save returns, and a crash leaves either the old one or the new one. It is not
-// a [Swapper], so it does not fence a second instance of a reader.
+// a [Swapper], so it does not fence a second instance of a reader. A running reader
+// does give way to a checkpoint that is set by hand: see [Fencing].
 //
 // A file holds the record of [Checkpoint.MarshalJSON] and a newline, and is
 // named STREAM-READER-HASH.json. HASH alone identifies the key: it is the

@@ -110,6 +110,13 @@ type Claimer interface {
 	Claim(ctx context.Context, key Key) (Checkpoint, error)
 }
 
+// Checker is a Claimer that can tell cheaply whether a claim still holds. A reader asks it
+// while it has nothing to save, so that an idle or stuck one gives way too.
+type Checker interface {
+	// Check fails with ErrFenced if a Swap from held would.
+	Check(ctx context.Context, key Key, held Checkpoint) error
+}
+
 // Peeker is a Store whose Load writes, with a way for observers to avoid that.
 type Peeker interface {
 	// Peek is Load without writing. Its answer may trail.

@@ -37,10 +37,7 @@ var (
 )
 
 func newStore(inner offsets.Store, sink Sink) *store {
-	if stream, ok := inner.(*offsets.Stream); ok {
-		inner = stream.Fencing()
-	}
-	return &store{Store: inner, sink: sink}
+	return &store{Store: offsets.Fencing(inner), sink: sink}
 }
 
 func (s *store) partition(key offsets.Key) *partition {
@@ -112,6 +109,15 @@ func (s *store) Swap(ctx context.Context, move offsets.Move) error {
 		p.stored, p.proven = move.To.Note, true
 	}
 	return err
+}
+
+func (s *store) Check(ctx context.Context, key offsets.Key, held offsets.Checkpoint) error {
+	checker, ok := s.Store.(offsets.Checker)
+	if !ok {
+		return nil
+	}
+	held.Note = s.partition(key).stored
+	return checker.Check(ctx, key, held)
 }
 
 func (s *store) checkNote(ctx context.Context, key offsets.Key) error {

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/runnel/runnel/internal/checkpoint"
-	"github.com/runnel/runnel/internal/cursor"
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/superstream"
 	"github.com/runnel/runnel/offsets"
@@ -92,40 +92,54 @@ func (c *Client) partitionsOf(ctx context.Context, ref ReaderRef) (streams []str
 	return c.partitions(ctx, ref.Stream)
 }
 
-func (c *Client) place(ctx context.Context, store offsets.Store, key offsets.Key) (place Place, err error) {
-	stored, err := checkpoint.Peek(ctx, store, key)
-	if err == nil {
-		place.Checkpoint = &stored
-	} else if !errors.Is(err, offsets.ErrNoCheckpoint) {
-		return place, err
+func (c *Client) place(ctx context.Context, store offsets.Store, key offsets.Key) (Place, error) {
+	switch stored, err := checkpoint.Peek(ctx, store, key); {
+	case err == nil:
+		return c.placeAt(ctx, key.Stream, &stored)
+	case errors.Is(err, offsets.ErrNoCheckpoint):
+		return c.placeAt(ctx, key.Stream, nil)
+	default:
+		return Place{}, err
 	}
-	place.Extent, err = c.extent(ctx, key.Stream)
-	place.Lag = place.Next - min(max(checkpoint.PlaceOf(stored).Position(), place.First), place.Next)
-	return place, err
 }
 
-// SetCheckpoint moves a reader to a position, backwards or forwards. Stop the
-// reader first. A running one finds out at its next save, and fails with ErrFenced
-// unless it is in a group on the default store. With a store that cannot compare and
-// set, it overwrites the checkpoint instead.
+func (c *Client) placeAt(ctx context.Context, stream string, stored *offsets.Checkpoint) (Place, error) {
+	extent, err := c.extent(ctx, stream)
+	return placeIn(extent, stored), err
+}
+
+func placeIn(extent Extent, stored *offsets.Checkpoint) Place {
+	position := extent.First
+	if stored != nil {
+		position = max(position, checkpoint.PlaceOf(*stored).Position())
+	}
+	return Place{Extent: extent, Checkpoint: stored, Lag: extent.Next - min(position, extent.Next)}
+}
+
+// SetCheckpoint moves a reader to a position, backwards or forwards. A reader that is
+// running gives way within its CommitInterval: a group carries on from the new place, and
+// any other reader stops with ErrFenced, to start there next time.
+//
+// With a store from outside package offsets, or a Memory, the reader finds out only at its
+// next save, and a group stops too. If that store is no Swapper, stop the reader first.
 func (c *Client) SetCheckpoint(ctx context.Context, ref ReaderRef, to Position) error {
 	ctx = c.reporting(ctx, ref.Stream)
 	partitions, super, err := c.partitionsOf(ctx, ref)
-	if err = cmp.Or(err, to.validate(super)); err == nil {
+	var starts []offsets.Checkpoint
+	if err == nil { // nothing moves unless the position is found in every partition
+		starts, err = c.locate(ctx, partitions, super, to)
+	}
+	if err == nil {
 		err = c.changeCheckpoints(ctx, ref, partitions, func(ctx context.Context, store offsets.Store, key offsets.Key) error {
-			start, err := cursor.Locate(ctx, c.transport, key.Stream, to.at)
-			if err != nil {
-				return err
-			}
-			return store.Save(ctx, key, start)
+			return store.Save(ctx, key, starts[slices.Index(partitions, key.Stream)])
 		})
 	}
 	return during("set the checkpoint in", ref.Stream, err)
 }
 
-// DeleteCheckpoint makes a stopped reader start from ReaderConfig.From again. It
-// also works after the stream is deleted, for a super stream by naming each
-// partition or its binding keys.
+// DeleteCheckpoint makes a reader start from ReaderConfig.From again, and a running one
+// gives way as for SetCheckpoint. It also works after the stream is deleted, for a super
+// stream by naming each partition or its binding keys.
 func (c *Client) DeleteCheckpoint(ctx context.Context, ref ReaderRef) error {
 	ctx = c.reporting(ctx, ref.Stream)
 	partitions, _, err := c.partitionsOf(ctx, ref)

@@ -157,10 +157,7 @@ func (c *Client) storeOrDefault(store offsets.Store) offsets.Store {
 	if store == nil {
 		store = offsets.NewStream(c.transport)
 	}
-	if stream, ok := store.(*offsets.Stream); ok {
-		return stream.Fencing()
-	}
-	return store
+	return offsets.Fencing(store)
 }
 
 // newDispatcher wires the parts for one partition.

@@ -69,3 +69,28 @@ func (k *Keeper) claim(ctx context.Context) error {
 	k.unclaimed = false
 	return nil
 }
+
+// Check fails with ErrFenced if the store can tell that someone else has moved or claimed
+// the checkpoint. It leaves any other trouble for a save to report.
+func (k *Keeper) Check(ctx context.Context) error {
+	checker, checks := k.store.(offsets.Checker)
+	if !checks {
+		return nil
+	}
+	if err := k.lock.Acquire(ctx); err != nil {
+		return err
+	}
+	defer k.lock.Release()
+	if k.Superseded() { // at a commit, whose caller went on
+		return k.storeError("check", offsets.ErrFenced)
+	}
+	if k.wrote || k.delegated || k.unclaimed || k.stored == nil || k.inDoubt != nil || !k.progress.State().Active {
+		k.wrote = false
+		return nil
+	}
+	if err := checker.Check(ctx, k.key, *k.stored); errors.Is(err, offsets.ErrFenced) {
+		k.superseded.Store(true)
+		return k.storeError("check", err)
+	}
+	return nil
+}

@@ -38,6 +38,9 @@ type Keeper struct {
 	// all the same, so it is repeated before any other.
 	stored, inDoubt *offsets.Checkpoint
 	superseded      atomic.Bool
+	// wrote is set if a save has shown since the last Check that the claim holds. Delegated
+	// is set once CommitWith has left a save to the caller, who may keep it anywhere.
+	wrote, delegated bool
 	// unclaimed is set while an alarm puts the claim off. Floor is what that then found,
 	// which may lie ahead of this reader, and which no save goes back from.
 	unclaimed bool
@@ -67,7 +70,8 @@ func (k *Keeper) Load(ctx context.Context, claim bool) (checkpoint *offsets.Chec
 		return nil, false, k.storeError("load", err)
 	default:
 		checkpoint = &loaded
-		unchanged = k.stored != nil && *k.stored == loaded || k.inDoubt != nil && *k.inDoubt == loaded
+		// After a fence, even the same checkpoint may have been set by hand.
+		unchanged = !k.Superseded() && (k.stored != nil && *k.stored == loaded || k.inDoubt != nil && *k.inDoubt == loaded)
 	}
 	if !unchanged {
 		k.floor = Place{}
@@ -181,6 +185,7 @@ func (k *Keeper) CommitWith(ctx context.Context, m *transport.Message, store fun
 			return fmt.Errorf("%w: it has already passed offset %d", offsets.ErrFenced, m.Offset)
 		}
 		to := k.checkpoint(place, false)
+		k.delegated = true
 		if err := store(ctx, offsets.Move{Key: k.key, From: from, To: to}); err != nil {
 			return err
 		}
@@ -218,7 +223,7 @@ func (k *Keeper) write(ctx context.Context, checkpoint offsets.Checkpoint) (err 
 		k.inDoubt = &checkpoint
 		return k.storeError("save", err)
 	}
-	k.stored, k.inDoubt = &checkpoint, nil
+	k.stored, k.inDoubt, k.wrote = &checkpoint, nil, true
 	k.checkFields(ctx)
 	return nil
 }

@@ -202,7 +202,8 @@ func (p *Partition) Save(ctx context.Context) error {
 }
 
 // SaveOnTime runs until ctx ends or a save fails for good. Its clock is its own, so
-// no pattern of traffic can put a save off.
+// no pattern of traffic can put a save off. With nothing to save, it checks that the
+// checkpoint is still this reader's.
 func (p *Partition) SaveOnTime(ctx context.Context) error {
 	if p.keeper == nil {
 		return nil
@@ -212,7 +213,7 @@ func (p *Partition) SaveOnTime(ctx context.Context) error {
 	}
 	if err := retry.Forever(ctx, func() error { return p.keeper.Claim(ctx) }); ctx.Err() != nil {
 		return nil
-	} else if err != nil || !p.savesItself() {
+	} else if err != nil {
 		return err
 	}
 	ticker := time.NewTicker(p.config.CommitInterval)
@@ -223,7 +224,13 @@ func (p *Partition) SaveOnTime(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		}
-		err := p.keeper.Save(ctx)
+		var err error
+		if p.savesItself() {
+			err = p.keeper.Save(ctx)
+		}
+		if err == nil {
+			err = p.keeper.Check(ctx)
+		}
 		switch {
 		case ctx.Err() != nil:
 			return nil

@@ -23,6 +23,7 @@ type follower struct {
 
 	link transport.Subscription
 	idle *time.Timer
+	took time.Time // when the link last gave records
 }
 
 // next returns some records from an offset on, and maybe earlier ones. It returns
@@ -47,6 +48,7 @@ func (f *follower) next(ctx context.Context, from uint64, wait time.Duration) ([
 	f.idle = time.AfterFunc(followerIdle, func() { link.Close() })
 	switch {
 	case err == nil:
+		f.took = time.Now()
 		return delivery.Messages, nil
 	case soon.Err() != nil:
 		return nil, ctx.Err()
@@ -65,6 +67,6 @@ func (f *follower) close() {
 	if f.link != nil {
 		f.idle.Stop()
 		f.link.Close()
-		f.link = nil
+		f.link, f.took = nil, time.Time{}
 	}
 }

@@ -104,6 +104,7 @@ func topics() map[string]any {
 		"Handlers":     handlerTests{},
 		"Progress":     progressTests{},
 		"Reader":       readerTests{},
+		"Repairs":      repairTests{},
 		"Retention":    retentionTests{},
 		"Sequences":    sequenceTests{},
 		"SingleActive": groupTests{},
