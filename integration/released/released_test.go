@@ -7,7 +7,9 @@ import (
 	"encoding/json"
 	"flag"
 	"os"
+	"strings"
 	"testing"
+	"time"
 
 	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/redis/go-redis/v9"
@@ -17,6 +19,7 @@ import (
 	"github.com/runnel/runnel/integration/released"
 	"github.com/runnel/runnel/integration/testbroker"
 	"github.com/runnel/runnel/integration/testdb"
+	"github.com/runnel/runnel/internal/sidename"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/offsets/redisstore"
 	"github.com/runnel/runnel/offsets/sqlstore"
@@ -26,7 +29,10 @@ import (
 var recordsDir = flag.String("records", "", "keep what the release stored in this `directory`, as test data for internal/compat")
 
 func onBoth(t *testing.T, test func(t *testing.T, protocol, url string, client *streams.Client)) {
-	broker := testbroker.New(t, testbroker.Options{})
+	onBothOf(t, testbroker.New(t, testbroker.Options{}), test)
+}
+
+func onBothOf(t *testing.T, broker *testbroker.Broker, test func(t *testing.T, protocol, url string, client *streams.Client)) {
 	for protocol, url := range map[string]string{"native": broker.NativeURL(), "amqp": broker.AMQPURL()} {
 		t.Run(protocol, func(t *testing.T) {
 			t.Parallel()
@@ -71,6 +77,34 @@ func TestCommandSharesACheckpointWithThisVersion(t *testing.T) {
 
 		run("c\n", "publish", stream)
 		assert.Equal(t, "c\n", run("", "read", stream, "--name", "r", "--follow", "--count", "1"))
+	})
+}
+
+func TestCommandUnderstandsTheSequencesOfThisVersion(t *testing.T) {
+	runnel, broker := released.Command(t), testbroker.New(t, testbroker.Options{})
+	onBothOf(t, broker, func(t *testing.T, _, _ string, client *streams.Client) {
+		ctx, stream := t.Context(), "released-"+rand.Text()
+		require.NoError(t, client.Declare(ctx, stream, streams.StreamConfig{MaxAge: time.Hour}))
+		defer func() {
+			assert.NoError(t, client.Delete(ctx, stream))
+			assert.NoError(t, client.Delete(ctx, sidename.For("sequence", stream, "import")))
+		}()
+		producer, err := client.NewProducer(ctx, stream, streams.ProducerConfig{Name: "import"})
+		require.NoError(t, err)
+		require.NoError(t, producer.Publish(ctx, streams.Message{Sequence: 1}, streams.Message{Sequence: 200}))
+		require.NoError(t, producer.Close())
+
+		for i, url := range []string{broker.AMQPURL(), broker.NativeURL()} {
+			read := released.Run(t, "", runnel, "read", stream, "--format", "json", "--url", url)
+			assert.Contains(t, read, `"producer":"import","sequence":1}`)
+			assert.Contains(t, read, `"producer":"import","sequence":200}`)
+			released.Run(t, strings.Repeat("line\n", 201+i), runnel, "publish", stream, "--name", "import", "--resume", "--url", url)
+		}
+		var sequences []uint64
+		for _, m := range readRest(t, client, stream, "", nil) {
+			sequences = append(sequences, m.Sequence)
+		}
+		assert.Equal(t, []uint64{1, 200, 201, 202}, sequences)
 	})
 }
 

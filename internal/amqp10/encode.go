@@ -74,7 +74,7 @@ func appendAnnotations(dst []byte, m *transport.Message, extra map[string]any) [
 		pairs++
 	}
 	if m.Sequence != 0 {
-		dst = appendLong(append(dst, sequenceSymbol...), int64(m.Sequence))
+		dst = appendSequence(append(dst, sequenceSymbol...), m.Sequence)
 		pairs++
 	}
 	if m.Filter != "" {

@@ -25,7 +25,7 @@ func TestAppendWritesSections(t *testing.T) {
 		"shortest vbin32":   {transport.Message{Body: []byte(xs(256))}, "005375 b000000100'" + xs(256) + "'"},
 		"key":               {transport.Message{Key: "k"}, "005372 c11202 a30c'x-runnel-key' a101'k'" + emptyBody},
 		"producer":          {transport.Message{Producer: "p"}, "005372 c11702 a311'x-runnel-producer' a101'p'" + emptyBody},
-		"sequence":          {transport.Message{Sequence: 7}, "005372 c11602 a311'x-runnel-sequence' 5507" + emptyBody},
+		"sequence":          {transport.Message{Sequence: 7}, "005372 c11602 a311'x-runnel-sequence' 5307" + emptyBody},
 		"filter":            {transport.Message{Filter: "f"}, "005372 c11b02 a315'x-stream-filter-value' a101'f'" + emptyBody},
 		"type":              {transport.Message{Type: "t"}, "005372 c11202 a30c'x-basic-type' a101't'" + emptyBody},
 		"only an x- header": {transport.Message{Headers: map[string]any{"x-a": true}}, "005372 c10702 a303'x-a' 41" + emptyBody},

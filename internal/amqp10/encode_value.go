@@ -95,6 +95,15 @@ func appendLong(dst []byte, n int64) []byte {
 	return binary.BigEndian.AppendUint64(append(dst, codeLong), uint64(n))
 }
 
+// appendSequence writes a ulong, because rabbitmq-stream-js-client crashes on a long. It reads
+// the one-byte form as signed. Over AMQP 0-9-1 the broker delivers a long all the same.
+func appendSequence(dst []byte, n uint64) []byte {
+	if n <= math.MaxInt8 {
+		return append(dst, codeSmallUlong, byte(n))
+	}
+	return binary.BigEndian.AppendUint64(append(dst, codeUlong), n)
+}
+
 // appendTimestamp cuts t to the whole seconds that AMQP 0-9-1 has.
 func appendTimestamp(dst []byte, t time.Time) []byte {
 	return binary.BigEndian.AppendUint64(append(dst, codeTimestamp), uint64(t.Unix()*1000))

@@ -29,7 +29,7 @@ func official(m transport.Message) *amqp.Message {
 		out.Properties.CorrelationID = m.CorrelationID
 	}
 	if m.Sequence != 0 {
-		out.Annotations["x-runnel-sequence"] = int64(m.Sequence)
+		out.Annotations["x-runnel-sequence"] = m.Sequence
 	}
 	for key, value := range map[string]string{
 		"x-runnel-key": m.Key, "x-runnel-producer": m.Producer, "x-stream-filter-value": m.Filter, "x-basic-type": m.Type,

@@ -46,8 +46,11 @@ func TestStoredSamples(t *testing.T) {
 		assert.Equal(t, 0x80|byte(codec)<<4, m.Body[0])
 		assert.Equal(t, sampleMessages(), open(t, m), codec)
 	}
-	// A compressor's output may change with its version.
-	assert.Equal(t, []transport.Message{sample(t, transport.NoCompression)}, store(t, transport.NoCompression, sampleMessages()...))
+	// A compressor's output may change with its version. The files have each Sequence as a
+	// small long, and a producer writes a small ulong.
+	want := sample(t, transport.NoCompression)
+	want.Body = []byte(strings.ReplaceAll(string(want.Body), transport.SequenceHeader+"\x55", transport.SequenceHeader+"\x53"))
+	assert.Equal(t, []transport.Message{want}, store(t, transport.NoCompression, sampleMessages()...))
 }
 
 // forged returns a bundle with any claims.
