@@ -16,6 +16,12 @@ import (
 // bindingFlags tell a command the bindings of the super streams that it names.
 type bindingFlags struct {
 	keys, pairs []string
+	// parsed is set by options.
+	parsed map[string][]streams.Binding
+}
+
+func (f *bindingFlags) layout(stream string) superstream.Layout {
+	return superstream.Layout{Bindings: f.parsed[stream]}
 }
 
 // addTo returns the commands, with the flags added.
@@ -64,6 +70,7 @@ func (f *bindingFlags) options(cmd *cobra.Command, args []string) ([]streams.Opt
 		}
 		bindings[stream] = layout.Bindings
 	}
+	f.parsed = bindings
 	var options []streams.Option
 	var mistake error
 	for _, stream := range named {

@@ -1,9 +1,16 @@
 package cli
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
 	"github.com/spf13/cobra"
 
 	"github.com/runnel/runnel/internal/cli/notation"
+	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/superstream"
 	"github.com/runnel/runnel/streams"
 )
@@ -34,7 +41,7 @@ spans a few. GB is 10^9 bytes, and GiB is 2^30.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.Var(parsed(&config.MaxAge, notation.Age), "max-age", "keep messages for at least `AGE`, in Y, M, D, h, m and s")
+	flags.Var(parsed(&config.MaxAge, notation.Age), "max-age", "keep messages for at least `AGE`, in Y, M, w, D, h, m and s")
 	flags.Var(parsed(&config.MaxBytes, notation.Size), "max-bytes", "limit the stream, or each partition, to `SIZE`")
 	flags.Var(parsed(&config.SegmentBytes, notation.Size), "segment-bytes", "the `SIZE` of each log file (the broker's default is 500MB)")
 	flags.IntVar(&config.Partitions, "partitions", 0, "make a super stream of `N` partitions")
@@ -46,17 +53,29 @@ spans a few. GB is 10^9 bytes, and GiB is 2^30.`,
 }
 
 func (a *app) deleteCommand() *cobra.Command {
-	var ifExists bool
+	var (
+		ifExists, force bool
+		catalog         catalogSource
+	)
 	cmd := &cobra.Command{
 		Use:   "delete STREAM",
 		Short: "Delete a stream and its messages",
 		Long: `Delete a stream and its messages, or a super stream and its partitions, without
-asking. The checkpoints of its readers stay until "runnel offsets delete".`,
+asking. The checkpoints of its readers stay until "runnel offsets delete".
+
+One partition of a super stream is refused without --force, because the keys of the
+others would then change places. Some partitions can be recognised only with
+--management-url: those not named STREAM-KEY, and over AMQP those not numbered.`,
 		Example:           `  runnel delete events`,
 		Args:              arguments("STREAM"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.withClient(cmd.Context(), func(client *streams.Client) error {
+				if !force {
+					if err := a.refusePartition(cmd, client, catalog, args[0]); err != nil {
+						return err
+					}
+				}
 				err := client.Delete(cmd.Context(), args[0])
 				switch {
 				case err == nil:
@@ -73,5 +92,50 @@ asking. The checkpoints of its readers stay until "runnel offsets delete".`,
 		},
 	}
 	cmd.Flags().BoolVar(&ifExists, "if-exists", false, "succeed if there is no such stream")
+	cmd.Flags().BoolVar(&force, "force", false, "delete it even if it is one partition of a super stream")
+	catalog = a.catalogFlag(cmd)
 	return cmd
+}
+
+// refusePartition fails if a stream is known to be a partition. Only a --management-url that
+// is given must answer, as the variable may be set for other commands.
+func (a *app) refusePartition(cmd *cobra.Command, client *streams.Client, source catalogSource, stream string) error {
+	var supers []string
+	catalog, err := source(cmd.Context())
+	switch {
+	case err == nil:
+		supers = catalog.SuperStreamsOf(stream)
+	case cmd.Flags().Changed("management-url"):
+		return err
+	case !errors.Is(err, errNoManagement):
+		a.console.Notef("runnel: warning: %v", err)
+	}
+	if len(supers) == 0 { // the API may be another broker's
+		if supers, err = superStreamsByName(cmd.Context(), client, stream); err != nil {
+			return err
+		}
+	}
+	if len(supers) == 0 {
+		return nil
+	}
+	return withCode(exitConflict, fmt.Errorf("%q is a partition of the super stream %q, whose keys would change partitions without it; "+
+		"delete %[2]q to remove all of it, or add --force", stream, supers[0]))
+}
+
+// superStreamsByName asks about each name that stream could be a partition of, as NAME-KEY.
+func superStreamsByName(ctx context.Context, client *streams.Client, stream string) (supers []string, err error) {
+	for end := strings.LastIndexByte(stream, '-'); end > 0; end = strings.LastIndexByte(stream[:end], '-') {
+		var partitions []string
+		err := retry.Call(ctx, func() (err error) {
+			partitions, err = client.Transport().Partitions(ctx, stream[:end])
+			return err
+		})
+		if isAny(err, streams.ErrUnavailable, context.Canceled) { // any other means that it cannot be known
+			return nil, fmt.Errorf("find out whether %q is a partition: %w", stream, err)
+		}
+		if slices.Contains(partitions, stream) {
+			supers = append(supers, stream[:end])
+		}
+	}
+	return supers, nil
 }

@@ -79,7 +79,7 @@ func exitCode(err error) int {
 	case isAny(err, streams.ErrStreamNotFound):
 		return exitNotFound
 	case isAny(err, streams.ErrConflict, streams.ErrNameTaken, streams.ErrRecreated, streams.ErrExpired, streams.ErrFenced, streams.ErrMixedGroup,
-		streams.ErrErased):
+		streams.ErrErased, streams.ErrNothingToSkip):
 		return exitConflict
 	case isAny(err, streams.ErrInvalidMessage, streams.ErrBrokerLimit, streams.ErrUndeliverable):
 		return exitBadInput
@@ -121,6 +121,10 @@ func (a *app) report(cmd *cobra.Command, err error) int {
 		a.console.Notef("See '%s --help'.", cmd.CommandPath())
 	case (code == exitUnreachable || code == exitRefused) && cmd.Name() != "doctor":
 		a.console.Notef("Run 'runnel doctor' with the same URL to find the cause.")
+	case errors.Is(err, streams.ErrExpired) && cmd.Name() == "skip":
+		a.console.Notef("Run 'runnel offsets set STREAM READER first' to carry on from the oldest message left.")
+	case errors.Is(err, streams.ErrFenced) && cmd.Name() == "read":
+		a.console.Notef("Run the command again to carry on from the new checkpoint.")
 	case errors.Is(err, streams.ErrExpired):
 		a.console.Notef("Add --skip-expired to carry on from the oldest message left.")
 	case errors.Is(err, streams.ErrRecreated):

@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/runnel/runnel/internal/cli/notation"
 	"github.com/runnel/runnel/streams"
 )
 
@@ -30,17 +29,22 @@ func reportPlaces(ctx context.Context, client *streams.Client, ref streams.Reade
 	places, err := client.Checkpoints(ctx, ref)
 	reports := make([]placeReport, len(places))
 	for i, place := range places {
-		reports[i] = placeReport{Reader: ref.Name, extentReport: reportExtent(place.Extent), Lag: place.Lag}
-		if c := place.Checkpoint; c != nil {
-			reports[i].Next = &c.Next
-			if c.Passed == 0 { // or else the bundle lies there
-				reports[i].Index = c.Index
-			}
-			// A stream that retention has emptied shows no end.
-			reports[i].pastEnd = place.Next > 0 && (c.Next > place.Next || c.Next == place.Next && c.Index > 0)
-		}
+		reports[i] = reportPlace(ref.Name, place)
 	}
 	return reports, err
+}
+
+func reportPlace(reader string, place streams.Place) placeReport {
+	report := placeReport{Reader: reader, extentReport: reportExtent(place.Extent), Lag: place.Lag}
+	if c := place.Checkpoint; c != nil {
+		report.Next = &c.Next
+		if c.Passed == 0 { // or else the bundle lies there
+			report.Index = c.Index
+		}
+		// A stream that retention has emptied shows no end.
+		report.pastEnd = place.Next > 0 && (c.Next > place.Next || c.Next == place.Next && c.Index > 0)
+	}
+	return report
 }
 
 func (r placeReport) nextCell() any {
@@ -79,59 +83,35 @@ func placeTable(reports []placeReport) string {
 	return t.String()
 }
 
+const runningReaderHelp = `The reader may be running. A --single-active group then carries on from the new
+place, and any other reader stops, to start there next time.`
+
 func (a *app) offsetsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "offsets",
 		Short: "Show, move or delete a named reader's checkpoint",
 		Long: `Show, move or delete a named reader's checkpoint. NEXT is the offset at which the
-reader resumes, or OFFSET:INDEX inside a bundle. Stop a reader before you change
-its checkpoint.`,
+reader resumes, or OFFSET:INDEX inside a bundle.`,
 		Example: `  runnel offsets get events billing
-  runnel offsets set events billing 2h`,
+  runnel offsets set events billing 2h
+  runnel offsets skip events billing`,
 		Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return usagef("want get, set or delete") },
+		RunE: func(*cobra.Command, []string) error { return usagef("want get, set, skip or delete") },
 	}
-	var to streams.Position
-	set := a.checkpointCommand(&cobra.Command{
-		Use:   "set STREAM READER POSITION",
-		Short: "Move a stopped reader, to replay or to skip",
-		Long: `Move a stopped reader to a POSITION: first, last, next, an offset, or a time as in
-"runnel read". For an offset in a super stream, give one partition as STREAM.`,
-		Example: `  runnel offsets set events billing first
-  runnel offsets set events billing "2026-01-02 15:04"
-  runnel offsets set orders-3 billing 41200`,
-		Args: arguments("STREAM", "READER", "POSITION"),
-		PreRunE: func(_ *cobra.Command, args []string) (err error) {
-			if to, err = notation.Start(args[2], time.Now()); err != nil {
-				return usagef("position %q: %w", args[2], err)
-			}
-			return nil
-		},
-	}, func(ctx context.Context, client *streams.Client, ref streams.ReaderRef) error {
-		return client.SetCheckpoint(ctx, ref, to)
-	})
-	get := a.checkpointCommand(&cobra.Command{
+	cmd.AddCommand(a.offsetsGetCommand(), a.offsetsSetCommand(), a.offsetsSkipCommand(), a.offsetsDeleteCommand())
+	return cmd
+}
+
+func (a *app) offsetsGetCommand() *cobra.Command {
+	var format string
+	cmd := &cobra.Command{
 		Use:     "get STREAM READER",
 		Short:   "Show where a reader resumes",
 		Example: `  runnel offsets get events billing --format json`,
 		Args:    arguments("STREAM", "READER"),
-	}, nil)
-	cmd.AddCommand(get, set, a.offsetsDeleteCommand())
-	return cmd
-}
-
-type checkpointWork func(context.Context, *streams.Client, streams.ReaderRef) error
-
-// checkpointCommand makes cmd show a reader's places, after change if there is one.
-func (a *app) checkpointCommand(cmd *cobra.Command, change checkpointWork) *cobra.Command {
-	var format string
+	}
 	reportFlag(cmd, &format)
 	return a.onReader(cmd, func(ctx context.Context, client *streams.Client, ref streams.ReaderRef) error {
-		if change != nil {
-			if err := change(ctx, client, ref); err != nil {
-				return err
-			}
-		}
 		reports, err := reportPlaces(ctx, client, ref)
 		if err != nil {
 			return err
@@ -140,25 +120,7 @@ func (a *app) checkpointCommand(cmd *cobra.Command, change checkpointWork) *cobr
 	})
 }
 
-func (a *app) offsetsDeleteCommand() *cobra.Command {
-	var format string
-	cmd := &cobra.Command{
-		Use:   "delete STREAM READER",
-		Short: "Make a stopped reader start afresh",
-		Long: `Delete a stopped reader's checkpoint. It also works after the stream is deleted,
-for a super stream by naming each partition.`,
-		Example: `  runnel offsets delete events billing`,
-		Args:    arguments("STREAM", "READER"),
-	}
-	reportFlag(cmd, &format)
-	return a.onReader(cmd, func(ctx context.Context, client *streams.Client, ref streams.ReaderRef) error {
-		if err := client.DeleteCheckpoint(ctx, ref); err != nil {
-			return err
-		}
-		a.console.Notef("%q now has no checkpoint in %q", ref.Name, ref.Stream)
-		return show(a, format, "", map[string]any{"reader": ref.Name, "stream": ref.Stream, "next": nil})
-	})
-}
+type checkpointWork func(context.Context, *streams.Client, streams.ReaderRef) error
 
 // onReader makes cmd run work for the reader that its first two arguments name.
 func (a *app) onReader(cmd *cobra.Command, work checkpointWork) *cobra.Command {

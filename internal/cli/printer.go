@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"math"
 	"sync"
 	"sync/atomic"
+	"text/template"
 
 	"github.com/runnel/runnel/internal/cli/console"
 	"github.com/runnel/runnel/internal/cli/format"
@@ -19,10 +21,13 @@ var errCountReached = errors.New("enough messages were written")
 // such pieces leaves no half line, however slow the pipe's reader is.
 const pipePiece = 4096
 
+// encodeFunc appends a message, or nothing if it fails.
+type encodeFunc func(dst []byte, m *streams.Message) ([]byte, error)
+
 // printer writes the batches of all partitions, in pieces that end with a message.
 type printer struct {
 	out     io.Writer
-	encode  func(dst []byte, m *streams.Message) []byte
+	encode  encodeFunc
 	piece   int    // the most bytes in a write, unless one message has more
 	limit   uint64 // zero is none
 	printed atomic.Uint64
@@ -32,8 +37,15 @@ type printer struct {
 	err    error
 }
 
-func (a *app) newPrinter(name string, limit uint64) *printer {
-	p := &printer{out: a.Stdout, encode: encoder(name, a.StdoutIsTerminal), piece: pipePiece, limit: limit}
+// newPrinter goes by the template if there is one, and otherwise by the format's name.
+func (a *app) newPrinter(name string, t *template.Template, limit uint64) *printer {
+	p := &printer{out: a.Stdout, piece: pipePiece, limit: limit}
+	if t != nil {
+		p.encode = templateEncoder(t, a.StdoutIsTerminal)
+	} else {
+		encode := encoder(name, a.StdoutIsTerminal)
+		p.encode = func(dst []byte, m *streams.Message) ([]byte, error) { return encode(dst, m), nil }
+	}
 	if a.StdoutIsFile {
 		p.piece = math.MaxInt
 	}
@@ -68,8 +80,9 @@ func (p *printer) print(ctx context.Context, batch []*streams.Message) (written 
 		batch, p.err = batch[:left], errCountReached
 	}
 	for written < len(batch) {
-		n := p.fill(batch[written:])
-		if err = ctx.Err(); err == nil {
+		var n int
+		n, err = p.fill(batch[written:])
+		if err = cmp.Or(err, ctx.Err()); err == nil {
 			_, err = p.out.Write(p.buffer)
 		}
 		if err != nil {
@@ -82,21 +95,25 @@ func (p *printer) print(ctx context.Context, batch []*streams.Message) (written 
 	return written, p.err
 }
 
-// fill encodes the next piece, and returns how many messages it holds.
-func (p *printer) fill(batch []*streams.Message) int {
+// fill encodes the next piece, and returns how many messages it holds. It fails only for
+// the first, so that all before a bad message is written.
+func (p *printer) fill(batch []*streams.Message) (n int, err error) {
 	p.buffer = p.buffer[:0]
 	for i, m := range batch {
 		whole := len(p.buffer)
 		if i > 0 && whole+len(m.Body) > p.piece {
-			return i
+			return i, nil
 		}
-		p.buffer = p.encode(p.buffer, m)
-		if i > 0 && len(p.buffer) > p.piece {
+		p.buffer, err = p.encode(p.buffer, m)
+		if i > 0 && (err != nil || len(p.buffer) > p.piece) {
 			p.buffer = p.buffer[:whole]
-			return i
+			return i, nil
+		}
+		if err != nil {
+			return 0, err
 		}
 	}
-	return len(batch)
+	return len(batch), nil
 }
 
 // fail stops the printer for a cause that outweighs any earlier one.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"text/template"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -20,6 +21,8 @@ import (
 type readOptions struct {
 	config      streams.ReaderConfig
 	format      string
+	template    *template.Template
+	keys        *keySelector // nil without --key
 	from, until string
 	tail        uint
 	count       uint64
@@ -42,9 +45,13 @@ Formats:
   json   an object per line, with the offset, headers and all other properties
   raw    the bodies with nothing between them, to get a whole file back
 
-A TIME is RFC 3339, a local date and time such as "2026-01-02 15:04", or an age
-such as 15m. It refers to when the broker stored a message. The messages of a
-bundle share an offset, but --count, --tail and --name count each of them.
+` + templateHelp + `
+
+A TIME is such as 14:02, yesterday, "2026-01-02 15:04" or 2026-01-02T15:04:05Z,
+and is local unless it ends in UTC or +0100. It can also be now, an age such as
+15m or 1w, or a Unix time such as @1767366245. It refers to when the broker stored
+a message. The messages of a bundle share an offset, but --count, --tail and
+--name count each of them.
 
 With --name the reader carries on after what it last wrote, and --from applies
 only to its first run. It waits for each save, which a broker alarm holds up,
@@ -55,6 +62,7 @@ On a terminal, control characters are shown as escapes.`,
   runnel read events --from 2h --until 1h --format json
   runnel read events --name archiver >> events.log
   runnel read orders --filter eu --filter uk --partition 0
+  runnel read orders --key customer-7 --template '{{.Offset}} {{.JSON.total}}'
   runnel read files --tail 1 --format raw > report.pdf`,
 		Args:              arguments("STREAM"),
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -74,6 +82,11 @@ On a terminal, control characters are shown as escapes.`,
 	}
 	flags := cmd.Flags()
 	choiceFlag(cmd, &o.format, "format", "what to write", formatLines, formatJSON, formatRaw)
+	flags.Var(parsed(&o.template, parseTemplate), "template", "write each message by a Go `TEMPLATE`, such as '{{.Offset}} {{.Body}}'")
+	flags.VarP(parsed(&o.keys, func(key string) (*keySelector, error) {
+		_, err := nonEmpty(key)
+		return &keySelector{key: key}, err
+	}), "key", "k", "only messages with this `KEY`, read from its partition alone")
 	flags.StringVar(&o.from, "from", "first", "start at `POSITION`: first, last (chunk), next, an offset or a time")
 	flags.StringVar(&o.until, "until", "", "stop at `POSITION`: end, after an offset, or before a time")
 	flags.UintVar(&o.tail, "tail", 0, "start with the last `N` messages of each partition")
@@ -88,7 +101,11 @@ On a terminal, control characters are shown as escapes.`,
 	flags.BoolVar(&o.config.SingleActive, "single-active", false, "stand by while another reader with this --name is active")
 	flags.BoolVar(&o.config.SkipExpired, "skip-expired", false, "carry on if retention has removed unread messages")
 	cmd.MarkFlagsMutuallyExclusive("from", "tail")
-	suggest(cmd, "from", "first", "last", "next")
+	cmd.MarkFlagsMutuallyExclusive("format", "template")
+	cmd.MarkFlagsMutuallyExclusive("key", "partition")
+	suggest(cmd, "key")
+	suggest(cmd, "template")
+	suggest(cmd, "from", "first", "last", "next", "today", "yesterday")
 	suggest(cmd, "until", "end")
 	return cmd
 }
@@ -106,6 +123,8 @@ func (o *readOptions) complete(given func(flag string) bool) (err error) {
 		return usagef("--commit-every needs --name, and a number above zero")
 	case c.MatchUnfiltered && len(c.Filters) == 0:
 		return usagef("--match-unfiltered needs --filter")
+	case o.keys != nil && c.Name != "" && o.tail > 0:
+		return usagef("--key and --tail do not go with --name; use --from")
 	case o.follow && given("until") && !untilOffset:
 		return usagef("with --follow, --until takes only an offset")
 	}
@@ -115,7 +134,7 @@ func (o *readOptions) complete(given func(flag string) bool) (err error) {
 	if given("tail") {
 		c.From = streams.Tail(int(o.tail))
 	}
-	c.StoredAt = o.format == formatJSON
+	c.StoredAt = o.format == formatJSON || o.template != nil
 	o.choseStart = given("from") || given("tail")
 	if given("until") {
 		if c.Until, err = notation.Stop(o.until, now); err != nil {
@@ -126,7 +145,7 @@ func (o *readOptions) complete(given func(flag string) bool) (err error) {
 	}
 	// Only the reader knows what it filtered out, so then it saves too. That is as
 	// safe, because a batch is not handled until it has been written.
-	c.ManualCommit = c.Name != "" && len(c.Filters) == 0 && c.CommitEvery == 0
+	c.ManualCommit = c.Name != "" && len(c.Filters) == 0 && o.keys == nil && c.CommitEvery == 0
 	return nil
 }
 
@@ -134,18 +153,30 @@ func (a *app) read(ctx context.Context, client *streams.Client, stream string, o
 	if o.config.Store, err = o.store(client); err != nil {
 		return err
 	}
+	if o.keys != nil {
+		if stream, err = a.narrowToKey(ctx, client, stream, &o); err != nil {
+			return err
+		}
+	}
+	noted, err := a.checkRange(ctx, client, stream, &o)
+	if err != nil {
+		return err
+	}
 	reader, err := a.openReader(ctx, client, stream, o)
 	if err != nil {
 		return err
 	}
-	p := a.newPrinter(o.format, o.count)
+	p := a.newPrinter(o.format, o.template, o.count)
 	// Messages on the terminal are their own progress, and so are those that the
 	// rest of a pipeline may be showing there.
-	if a.StdoutIsFile {
-		defer a.console.Progress(counting("read", p.printed.Load))()
+	if a.StdoutIsFile && a.console.ShowsProgress() {
+		defer a.console.Progress(readProgress(ctx, client, reader, &o, p.printed.Load))()
 	}
 	err = reader.RunBatches(ctx, streams.BatchConfig{MaxMessages: 10_000, MaxBytes: 1 << 20},
 		func(ctx context.Context, batch []*streams.Message) error {
+			if o.keys != nil {
+				batch = o.keys.pick(batch)
+			}
 			written, err := p.print(ctx, batch)
 			inBackground := o.config.CommitEvery > 0 && err == nil
 			if o.config.Name != "" && written > 0 && !inBackground {
@@ -165,6 +196,8 @@ func (a *app) read(ctx context.Context, client *streams.Client, stream string, o
 	err = cmp.Or(p.failure(), err)
 	if errors.Is(err, errCountReached) || errors.Is(err, errClosedPipe) || o.follow && endless(err) == nil {
 		err = nil
+	} else if err == nil && p.printed.Load() == 0 && !noted {
+		a.noteNothingRead(ctx, client, stream, &o)
 	}
 	return cmp.Or(err, reader.Close())
 }
@@ -207,22 +240,12 @@ func (a *app) openReader(ctx context.Context, client *streams.Client, stream str
 	if c.Partitions, err = namePartitions(ctx, client, stream, c.Partitions); err != nil {
 		return nil, err
 	}
-	// A reader waits for an offset that is yet to come, which only --follow asks for.
-	if last, isOffset := notation.Offset(o.until); isOffset && !o.follow {
-		extents, err := client.Extents(ctx, stream)
-		if err != nil {
-			return nil, err
-		}
-		if extents[0].Stream == stream && last >= extents[0].Next {
-			c.Until = streams.End()
-		}
-	}
 	if c.Name != "" && o.choseStart {
 		places, err := client.Checkpoints(ctx, streams.ReaderRef{Stream: stream, Name: c.Name, Store: c.Store})
 		if err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(places, func(p streams.Place) bool { return p.Checkpoint != nil }) {
+		if slices.ContainsFunc(places, hasCheckpoint) {
 			a.console.Notef("%q carries on from its checkpoint; 'runnel offsets set' moves that", c.Name)
 		}
 	}

@@ -31,7 +31,7 @@ func Run(ctx context.Context, args []string, p Process) int {
 	p.Stdout = &output{ctx: ctx, to: p.Stdout}
 	a := &app{Process: p, console: console.New(p.Stderr, p.StderrIsTerminal && p.CanRedraw, args...)}
 	root := a.rootCommand()
-	root.SetArgs(args)
+	root.SetArgs(spellAges(root, args))
 	root.SetOut(p.Stdout)
 	root.SetErr(p.Stderr)
 	addCompletion(root)
@@ -39,6 +39,9 @@ func Run(ctx context.Context, args []string, p Process) int {
 	// Whatever cobra refuses before a command starts is a mistake in its usage.
 	started := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, args []string) error {
+		if cmd.Name() == cobra.ShellCompRequestCmd { // its arguments are the whole unfinished line
+			return nil
+		}
 		err := cmp.Or(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups(), refuseURLs(args))
 		if cmd.Flags().Changed("url") && a.url == "" {
 			err = errors.New("--url is empty") // an unset variable must not select another broker

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -51,38 +52,46 @@ func succeed(t *testing.T, args ...string) string {
 
 func TestUsageMistakes(t *testing.T) {
 	for line, want := range map[string]string{
-		"raed s":                          "Did you mean this?",
-		"read":                            "STREAM is missing",
-		"read s t":                        `unexpected argument "t"`,
-		"read s --frm 1":                  "unknown flag",
-		"read s --url=":                   "--url is empty",
-		"read s --url http://localhost":   "unknown scheme",
-		"read s --driver official":        "official driver",
-		"read s --format xml":             "want lines or json or raw",
-		"read s --from yesterday":         "want first, last, next",
-		"read s --until first":            "want end",
-		"read s --from 1 --tail 1":        "[from tail]",
-		"read s --count 0":                "above zero",
-		"read s --name=":                  "it is empty",
-		"read s --single-active":          "need --name",
-		"read s --match-unfiltered":       "needs --filter",
-		"read s --follow --until end":     "only an offset",
-		"publish s --resume":              "needs --name",
-		"publish s --drop-foreign":        "needs --format json",
-		"publish s -H novalue":            "NAME=VALUE",
-		"publish s -H x-death=1":          "reserves",
-		"declare s --max-bytes 5G":        "the units are",
-		"declare s --max-age 7":           "the units are",
-		"declare s --filter-bytes 1":      "--filter-bytes must be between",
-		"declare Name --partitions -1":    `"Name": invalid configuration: --partitions must`,
-		"offsets":                         "get, set or delete",
-		"offsets set s r soon":            "want first",
-		"offsets get s r --store redis":   "file:DIR",
-		"lag s":                           "READER is missing",
-		"lag s r --watch --interval 0s":   "at least",
-		"bench --size 2MB":                "at most",
-		"completion csh":                  "unknown command",
-		"exporter --reader without-equal": "STREAM=NAME",
+		"raed s":                                    "Did you mean this?",
+		"read":                                      "STREAM is missing",
+		"read s t":                                  `unexpected argument "t"`,
+		"read s --frm 1":                            "unknown flag",
+		"read s --url=":                             "--url is empty",
+		"read s --url http://localhost":             "unknown scheme",
+		"read s --driver official":                  "official driver",
+		"read s --format xml":                       "want lines or json or raw",
+		"read s --from someday":                     "want first, last, next",
+		"read s --key=":                             "it is empty",
+		"read s --key k --partition 0":              "[key partition]",
+		"read s --key k --tail 1 --name r":          "do not go with --name",
+		"read s --template Body":                    "names no field",
+		"read s --template {{.Body":                 "unclosed action",
+		"read s --template {{.Bdy}}":                "no field .Bdy",
+		"read s --template {{.Body}} --format json": "[format template]",
+		"offsets skip s r --match-unfiltered":       "needs --filter",
+		"read s --until first":                      "want end",
+		"read s --from 1 --tail 1":                  "[from tail]",
+		"read s --count 0":                          "above zero",
+		"read s --name=":                            "it is empty",
+		"read s --single-active":                    "need --name",
+		"read s --match-unfiltered":                 "needs --filter",
+		"read s --follow --until end":               "only an offset",
+		"publish s --resume":                        "needs --name",
+		"publish s --drop-foreign":                  "needs --format json",
+		"publish s -H novalue":                      "NAME=VALUE",
+		"publish s -H x-death=1":                    "reserves",
+		"declare s --max-bytes 5G":                  "the units are",
+		"declare s --max-age 7":                     "the units are",
+		"declare s --filter-bytes 1":                "--filter-bytes must be between",
+		"declare Name --partitions -1":              `"Name": invalid configuration: --partitions must`,
+		"offsets":                                   "get, set, skip or delete",
+		"offsets set s r soon":                      "want first",
+		"offsets get s r --store redis":             "file:DIR",
+		"lag s":                                     "READER is missing",
+		"lag s r --watch --interval 0s":             "at least",
+		"bench --size 2MB":                          "at most",
+		"completion csh":                            "unknown command",
+		"exporter --reader without-equal":           "STREAM=NAME",
 	} {
 		got := execute(t.Context(), "mem://", strings.Fields(line)...)
 		assert.Equal(t, exitUsage, got.code, line)
@@ -115,4 +124,8 @@ func TestHelpVersionAndCompletion(t *testing.T) {
 	assert.Regexp(t, `^runnel version \S+, built with go1`, succeed(t, "--version"))
 	assert.Contains(t, succeed(t, "completion", "bash"), "__start_runnel")
 	assert.Equal(t, "lines\njson\nraw\n:4\n", succeed(t, cobra.ShellCompRequestCmd, "read", "s", "--format", ""))
+	for _, url := range [][]string{{"--url", "amqp://me:secret@localhost"}, {"-u", "rabbitmq-stream://localhost"}} {
+		line := slices.Concat([]string{cobra.ShellCompRequestCmd}, url, []string{"read", "s", "--format", ""})
+		assert.Equal(t, "lines\njson\nraw\n:4\n", succeed(t, line...))
+	}
 }

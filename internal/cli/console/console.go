@@ -46,6 +46,9 @@ func (c *Console) erase() {
 // progressInterval is also how long work may take without showing progress.
 const progressInterval = 500 * time.Millisecond
 
+// ShowsProgress reports whether Progress does anything.
+func (c *Console) ShowsProgress() bool { return c.terminal }
+
 // Progress keeps the result of status on the terminal's last line until stop is
 // called. It calls status from another goroutine.
 func (c *Console) Progress(status func() string) (stop func()) {

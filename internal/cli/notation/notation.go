@@ -2,11 +2,13 @@
 package notation
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"math/big"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -57,21 +59,37 @@ func FormatSize(bytes int64) string {
 const day = 24 * time.Hour
 
 var (
-	agePattern = regexp.MustCompile(`^(\d+[YMDdhms])+$`)
-	agePart    = regexp.MustCompile(`(\d+)(.)`)
-	ageUnits   = map[string]time.Duration{
-		"Y": 365 * day, "M": 30 * day, "D": day, "d": day, "h": time.Hour, "m": time.Minute, "s": time.Second,
+	agePattern = regexp.MustCompile(`^\d+ ?[A-Za-z]+( ?\d+ ?[A-Za-z]+)*$`)
+	agePart    = regexp.MustCompile(`(\d+) ?([A-Za-z]+)`)
+	// The broker's own units tell months from minutes by case.
+	ageLetters = map[string]time.Duration{
+		"Y": 365 * day, "y": 365 * day, "M": 30 * day, "W": 7 * day, "w": 7 * day, "D": day, "d": day,
+		"h": time.Hour, "m": time.Minute, "s": time.Second,
+	}
+	ageWords = map[string]time.Duration{
+		"year": 365 * day, "month": 30 * day, "week": 7 * day, "day": day, "hour": time.Hour, "hr": time.Hour,
+		"minute": time.Minute, "min": time.Minute, "second": time.Second, "sec": time.Second,
 	}
 )
 
-// Age reads a positive time in the broker's units, such as 7D or 1h30m.
+// ageUnit returns 0 for a name that is no unit.
+func ageUnit(name string) time.Duration {
+	return cmp.Or(ageLetters[name], ageWords[strings.TrimSuffix(strings.ToLower(name), "s")])
+}
+
+func isAge(text string) bool {
+	return agePattern.MatchString(text) &&
+		!slices.ContainsFunc(agePart.FindAllStringSubmatch(text, -1), func(part []string) bool { return ageUnit(part[2]) == 0 })
+}
+
+// Age reads a positive time, such as 7D, 1h30m or 2 weeks.
 func Age(text string) (time.Duration, error) {
-	if !agePattern.MatchString(text) {
-		return 0, errors.New("want an age such as 7D or 1h30m; the units are Y, M (months), D, h, m (minutes) and s")
+	if !isAge(text) {
+		return 0, errors.New("want an age such as 7D or 1h30m; the units are Y, M (months), w, D, h, m (minutes) and s")
 	}
 	var age time.Duration
 	for _, part := range agePart.FindAllStringSubmatch(text, -1) {
-		unit := ageUnits[part[2]]
+		unit := ageUnit(part[2])
 		count, err := strconv.ParseInt(part[1], 10, 64)
 		if err != nil || count > int64((math.MaxInt64-age)/unit) {
 			return 0, errors.New("the age is too long")

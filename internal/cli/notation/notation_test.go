@@ -66,6 +66,13 @@ func TestPositions(t *testing.T) {
 		"2025-01-02T03:04:00Z": utc(1, 2, 3, 4), "2025-01-02 03:04:00.5+02:00": utc(1, 2, 1, 4), "2025-01-02t03:04z": utc(1, 2, 3, 4),
 		"2025-01-02 03:04": utc(1, 2, 2, 4), "2025-06-02T03:04:00": utc(6, 2, 1, 4), "2025-06-02": utc(6, 1, 22, 0),
 		"2025-03-30 03:00": utc(3, 30, 1, 0), "2025-03-30 01:59": utc(3, 30, 0, 59),
+		"now": streams.Next(), "-10m": utc(7, 1, 9, 50), "10min": utc(7, 1, 9, 50), "1 hour 5 mins ago": utc(7, 1, 8, 55),
+		"1w": utc(6, 24, 10, 0), "1M": utc(6, 1, 10, 0), "@1735787040": utc(1, 2, 3, 4),
+		"14:02": utc(7, 1, 12, 2), "9:02:00": utc(7, 1, 7, 2), "today": utc(6, 30, 22, 0), "yesterday": utc(6, 29, 22, 0),
+		"Yesterday 14:02": utc(6, 30, 12, 2), "yesterday UTC": utc(6, 30, 0, 0), "14:02 UTC": utc(7, 1, 14, 2),
+		"23:00 -11":            utc(7, 1, 10, 0), // where it is still the 30th
+		"2025-01-02 03:04 UTC": utc(1, 2, 3, 4), "2025-01-02T03:04:00+0000": utc(1, 2, 3, 4), "2025-01-02 +0530": utc(1, 1, 18, 30),
+		"2025-01-02 03:04:00.123 +0100 CET": utc(1, 2, 2, 4), "2025-10-26 02:30 +0100": utc(10, 26, 1, 30), "2025-01-02T3:04:00,5Z": utc(1, 2, 3, 4),
 	} {
 		got, err := Start(text, now)
 		assert.NoError(t, err, text)
@@ -73,6 +80,8 @@ func TestPositions(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		"": "want first", "-5": "want first", "01/02/2025": "want first", "2025-02-30": "want first",
+		"25:00": "want first", "UTC": "want first", "2025-01-02-05": "want first", "14:02 CET": "want first", "14:02 +9900": "want first",
+		"10ms": "want first", "+10m": "want first", "2025-01-0203:04": "want first",
 		"2025-03-30 02:30": "skipped that time",
 		"2025-10-26 02:30": "2025-10-26T02:30:00+02:00 or 2025-10-26T02:30:00+01:00",
 	} {
@@ -88,7 +97,7 @@ func TestPositions(t *testing.T) {
 }
 
 func FuzzNotation(f *testing.F) {
-	for _, seed := range []string{"5GB", "1.5KiB", "1h30m", "42", "2025-01-02 03:04", "2025-01-02T03:04:05Z", "first"} {
+	for _, seed := range []string{"5GB", "1.5KiB", "1h30m", "42", "2025-01-02 03:04", "2025-01-02T03:04:05Z", "first", "yesterday 14:02 +0100", "2 weeks"} {
 		f.Add(seed)
 	}
 	now := time.Unix(1_700_000_000, 0).UTC()
@@ -99,6 +108,10 @@ func FuzzNotation(f *testing.F) {
 			require.Equal(t, size, again)
 		}
 		position, err := Start(text, now)
+		if exact, exactErr := time.Parse(time.RFC3339, text); exactErr == nil {
+			require.NoError(t, err)
+			require.Equal(t, streams.At(exact), position)
+		}
 		if age, ageErr := Age(text); ageErr == nil {
 			require.Positive(t, age)
 			require.NoError(t, err)

@@ -1,0 +1,108 @@
+package cli_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// stores are the values of --store that the user's protocol has.
+func (u user) stores() []string {
+	stores := []string{"stream", "file:" + u.t.TempDir()}
+	if u.url == broker.NativeURL() {
+		stores = append(stores, "server")
+	}
+	return stores
+}
+
+func (u user) awaitCaughtUp(stream, store string) {
+	u.t.Helper()
+	for !strings.Contains(u.ok("offsets", "get", stream, "r", "--store", store, "--format", "json"), `"lag":0`) {
+		require.NoError(u.t, u.t.Context().Err())
+	}
+}
+
+func TestOffsetsSetTakesEffectOnARunningReader(t *testing.T) {
+	onBoth(t, func(t *testing.T, u user) {
+		for _, store := range u.stores() {
+			stream := u.streamOf(numbers(0, 4))
+			read := []string{"read", stream, "--name", "r", "--store", store, "--follow"}
+			lone := u.start(read...)
+			u.awaitCaughtUp(stream, store)
+			u.start("offsets", "set", stream, "r", "3", "--store", store).ends(exitOK, `moved "r" in "`+stream+`" from offset 5`)
+			lone.ends(exitConflict, "moved by someone else", "Run the command again")
+
+			member := u.start(append(read, "--single-active")...)
+			u.awaitCaughtUp(stream, store)
+			u.ok("offsets", "set", stream, "r", "1", "--store", store)
+			member.stdout.await(t, numbers(3, 4)+numbers(1, 4))
+			member.interrupt()
+			assert.Equal(t, numbers(3, 4)+numbers(1, 4), member.ends(exitOK).stdout.String())
+		}
+	})
+}
+
+func TestOffsetsSetWarnsAndHasADryRun(t *testing.T) {
+	onBoth(t, func(t *testing.T, u user) {
+		stream := u.streamOf(numbers(0, 4))
+		set := func(args ...string) *job {
+			return u.start(append([]string{"offsets", "set", stream, "r", "--format", "json"}, args...)...)
+		}
+		assert.Contains(t, set("2", "--dry-run").ends(exitOK, "had no checkpoint", "would make one").stdout.String(), `"next":2,"lag":3`)
+		assert.Contains(t, u.ok("offsets", "get", stream, "r", "--format", "json"), `"next":null`)
+		set("2").ends(exitOK, "had no checkpoint", "made one")
+
+		assert.Contains(t, set("2999-01-01", "--dry-run").ends(exitOK, "in the future", "would move").stdout.String(), `"next":5`)
+		set("1767366245", "--dry-run").ends(exitOK, "past the end", "holds the offsets 0 to 4", "write @1767366245")
+		u.start("offsets", "delete", stream, "r", "--dry-run").ends(exitOK, "would delete", "at offset 2")
+		moved := set("-10m").ends(exitOK)
+		assert.Equal(t, `moved "r" in "`+stream+`" from offset 2`+"\n", moved.stderr.String())
+		assert.Contains(t, moved.stdout.String(), `"next":0`)
+
+		u.start("offsets", "delete", stream, "r").ends(exitOK, "deleted the checkpoint", "at offset 0")
+		u.start("offsets", "delete", stream, "r").ends(exitOK, "had no checkpoint")
+	})
+}
+
+func TestOffsetsSkip(t *testing.T) {
+	onBoth(t, func(t *testing.T, u user) {
+		for _, store := range u.stores() {
+			stream := u.streamOf("good\n")
+			skip := []string{"offsets", "skip", stream, "r", "--store", store}
+			u.start(skip...).ends(exitConflict, "has no checkpoint")
+			// Natively, this leaves a gap after the message.
+			assert.Equal(t, "good\n", u.ok("read", stream, "--name", "r", "--store", store))
+			u.start(skip...).ends(exitConflict, "is at the end")
+
+			u.typing("bad\x1b\nnext\n").ok("publish", stream, "--key", "k")
+			u.start(append(skip, "--dry-run")...).ends(exitOK, "would skip the message", `"bad\x1b"`)
+			u.start(skip...).ends(exitOK, "skipped the message", `(key "k", 4 B): "bad\x1b"`, "from offset 1")
+			assert.Equal(t, "next\n", u.ok("read", stream, "--name", "r", "--store", store))
+		}
+	})
+}
+
+func TestDeletingOnePartitionNeedsForce(t *testing.T) {
+	onBoth(t, func(t *testing.T, u user) {
+		numbered := u.stream("--partitions", "2")
+		u.start("delete", numbered+"-1").ends(exitConflict, `super stream "`+numbered+`"`, "--force")
+		u.ok("info", numbered+"-1")
+		u.ok("delete", u.streamNamed(numbered+"-archive"))
+		u.ok("delete", numbered+"-1", "--force")
+		u.start("info", numbered+"-1").ends(exitNotFound)
+
+		geo, free := uniqueName(), uniqueName()
+		bindings := []string{"--binding", "north-east=" + geo + "-north-east", "--binding", "west=" + free}
+		u.ok(append([]string{"declare", geo, "--max-age", "1h"}, bindings...)...)
+		defer u.ok(append([]string{"delete", geo}, bindings...)...)
+		if u.url == broker.NativeURL() {
+			u.start("delete", geo+"-north-east").ends(exitConflict, "--force")
+		}
+		for _, partition := range []string{geo + "-north-east", free} {
+			u.start("delete", partition, "--management-url", broker.ManagementURL()).ends(exitConflict, `super stream "`+geo+`"`)
+		}
+		u.start("delete", free, "--management-url", "http://"+closedAddress(t)).ends(exitUnreachable)
+	})
+}
