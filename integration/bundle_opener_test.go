@@ -38,8 +38,8 @@ func sequencesOf(messages []vendor.Message) (sequences []int64) {
 	var sequence int64
 	for _, m := range messages {
 		sequence++
-		if given, has := m.Annotations["x-runnel-sequence"].(int64); has {
-			sequence = given
+		if given, has := m.Annotations["x-runnel-sequence"].(uint64); has {
+			sequence = int64(given)
 		}
 		sequences = append(sequences, sequence)
 	}
