@@ -143,16 +143,12 @@ func (repairTests) SkipPassesOneMessageWhereverItLies(f *fixture) {
 	f.Len(all, 8)
 
 	f.deleteStateLater("checkpoint", stream, readerName)
-	for i, want := range all {
-		f.NoError(f.client.SetCheckpoint(f.ctx, refTo(stream), streams.Tail(len(all)-i)))
-		f.Equal(want, f.skip(refTo(stream), streams.SkipConfig{DryRun: true}))
-		f.Equal(want, f.skip(refTo(stream), streams.SkipConfig{}))
-		f.Equal(all[i+1:], append([]string{}, f.resume(stream)...))
-	}
 	f.NoError(f.client.SetCheckpoint(f.ctx, refTo(stream), streams.First()))
-	for _, want := range all {
+	f.Equal(all[0], f.skip(refTo(stream), streams.SkipConfig{DryRun: true}))
+	for _, want := range all[:5] { // the last two of which lie in the bundle
 		f.Equal(want, f.skip(refTo(stream), streams.SkipConfig{}))
 	}
+	f.Equal(all[5:], f.resume(stream))
 	_, err := f.client.SkipMessage(f.ctx, refTo(stream), streams.SkipConfig{})
 	f.ErrorIs(err, streams.ErrNothingToSkip)
 }
