@@ -3,25 +3,13 @@ package pipe
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"fmt"
-	"strings"
+	"maps"
+	"slices"
 	"sync"
 
+	"github.com/runnel/runnel/internal/pipeformat"
 	"github.com/runnel/runnel/streams"
 )
-
-// An output's sequence is its input's offset and index, and then its own number from 1.
-// The offset's bits that do not fit go into the producer's name. This is a stored format.
-const (
-	numberBits = 12
-	indexBits  = 16
-	offsetBits = 63 - indexBits - numberBits
-)
-
-func sequenceOf(in *streams.Message, number int) uint64 {
-	return (in.Offset%(1<<offsetBits)<<indexBits|uint64(in.Index))<<numberBits | uint64(number)
-}
 
 // outlet publishes the outputs of one partition of the source.
 type outlet struct {
@@ -29,88 +17,106 @@ type outlet struct {
 	pipe string
 
 	// Only the partition's own goroutine uses these.
-	era     uint64 // the offset's high bits, for the producer
+	era     uint64 // of the producers
 	stamped []streams.Message
+	// began is set by the input that becomes the generation's first.
+	began bool
 
 	mu         sync.Mutex // is not held across I/O
-	generation generation
-	producer   *streams.Producer // nil until there is an output
+	generation pipeformat.Generation
+	// producers has one for each stream that has had an output: the sink or, with
+	// Sink.Partition, its partitions.
+	producers map[string]*streams.Producer
 	// failure is set once outputs may be lost. No checkpoint is saved after that.
 	failure error
 }
 
-// producerName is short, as it travels in every message.
-func (o *outlet) producerName(g generation, era uint64) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s %d", g, era))
-	return fmt.Sprintf("%s.%x", strings.ToValidUTF8(o.pipe[:min(len(o.pipe), 32)], ""), sum[:6])
-}
-
 // send queues all of an input's outputs, or none.
-func (o *outlet) send(ctx context.Context, in *streams.Message, outputs []streams.Message) error {
+func (o *outlet) send(ctx context.Context, in *streams.Message, outputs []streams.Message) (err error) {
+	stream := o.sink.Stream
+	if o.sink.Partition != nil && len(outputs) > 0 {
+		if stream, err = o.sink.Partition(ctx, in); err != nil {
+			return err
+		}
+	}
 	o.mu.Lock()
-	o.generation.bind(in)
-	producer, g, err := o.producer, o.generation, o.failure
+	o.began = o.generation.First == ""
+	o.generation.Bind(in.Body)
+	producer, g, err := o.producers[stream], o.generation, o.failure
 	o.mu.Unlock()
 	if err != nil || len(outputs) == 0 {
 		return err
 	}
-	if era := in.Offset >> offsetBits; producer == nil || era != o.era {
-		if producer, err = o.open(ctx, o.producerName(g, era)); err != nil {
+	if era := pipeformat.Era(in.Offset); era != o.era {
+		if err := o.flush(ctx); err != nil {
 			return err
 		}
-		o.era = era
+		if err := o.close(); err != nil {
+			return err
+		}
+		o.era, producer = era, nil
+	}
+	if producer == nil {
+		if producer, err = o.open(ctx, stream, g.Producer(o.pipe, o.era)); err != nil {
+			return err
+		}
 	}
 	if len(outputs) == 1 {
 		m := outputs[0]
-		m.Sequence = sequenceOf(in, 1)
+		m.Sequence = pipeformat.Sequence(in.Offset, in.Index, 1)
 		return producer.Send(ctx, m)
 	}
 	o.stamped = append(o.stamped[:0], outputs...)
 	defer clear(o.stamped)
 	for i := range o.stamped {
-		o.stamped[i].Sequence = sequenceOf(in, i+1)
+		o.stamped[i].Sequence = pipeformat.Sequence(in.Offset, in.Index, i+1)
 	}
 	return producer.SendAll(ctx, o.stamped...)
 }
 
-// open replaces the producer, once the last one's outputs are confirmed.
-func (o *outlet) open(ctx context.Context, name string) (*streams.Producer, error) {
-	if err := o.flush(ctx); err != nil {
-		return nil, err
-	}
-	if err := o.close(); err != nil {
-		return nil, err
-	}
+func (o *outlet) open(ctx context.Context, stream, name string) (*streams.Producer, error) {
 	config := o.sink.Config
 	config.Name, config.Exclusive = name, true
-	producer, err := o.sink.Client.NewProducer(ctx, o.sink.Stream, config)
+	producer, err := o.sink.Client.NewProducer(ctx, stream, config)
+	if err != nil {
+		return nil, err
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.producer = producer
-	return producer, err
+	if o.producers == nil {
+		o.producers = map[string]*streams.Producer{}
+	}
+	o.producers[stream] = producer
+	return producer, nil
+}
+
+func (o *outlet) opened() ([]*streams.Producer, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.Collect(maps.Values(o.producers)), o.failure
 }
 
 // flush returns nil once all outputs so far are confirmed.
 func (o *outlet) flush(ctx context.Context) error {
-	o.mu.Lock()
-	producer, err := o.producer, o.failure
-	o.mu.Unlock()
-	if err != nil || producer == nil {
-		return err
+	producers, err := o.opened()
+	for i := 0; i < len(producers) && err == nil; i++ {
+		err = producers[i].Flush(ctx)
 	}
-	return producer.Flush(ctx)
+	return err
 }
 
+// close gives the producers one time limit, by closing them side by side.
 func (o *outlet) close() error {
-	o.mu.Lock()
-	producer := o.producer
-	o.mu.Unlock()
-	if producer == nil {
-		return nil
+	producers, _ := o.opened()
+	failures := make([]error, len(producers))
+	var closing sync.WaitGroup
+	for i, producer := range producers {
+		closing.Go(func() { failures[i] = producer.Close() })
 	}
-	err := producer.Close()
+	closing.Wait()
+	err := cmp.Or(failures...)
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.producer, o.failure = nil, cmp.Or(o.failure, err)
+	o.producers, o.failure = nil, cmp.Or(o.failure, err)
 	return err
 }

@@ -36,13 +36,17 @@ type Sink struct {
 	Stream string
 	// Config has no Name, as the pipe names a producer for each partition of the source.
 	Config streams.ProducerConfig
+	// Partition, if set, names the partition of Stream that gets an input's outputs, whatever
+	// their Key. It must give the same answer each time it sees an input. An error stops the
+	// pipe, unless it is ErrInvalidMessage, which counts as a failure of the step.
+	Partition func(ctx context.Context, in *streams.Message) (string, error)
 }
 
 // Step returns the outputs for one input: none, one or up to MaxOutputs. The pipe sets
-// their Sequence. For a super stream each needs a Key. A step fails as a reader's handler
-// does, and so does one with an output that cannot be published. None of its outputs is
-// then stored. A step may set its input's fields, but must copy the Body or the Headers
-// before it changes their content.
+// their Sequence. For a super stream each needs a Key, unless Sink.Partition is set. A step
+// fails as a reader's handler does, and so does one with an output that cannot be published.
+// None of its outputs is then stored. A step may set its input's fields, but must copy the
+// Body or the Headers before it changes their content.
 type Step func(ctx context.Context, in *streams.Message) ([]streams.Message, error)
 
 // keepingInput lets a step turn its input into an output. The pipe needs the input's place
@@ -117,7 +121,12 @@ func runOnce(ctx context.Context, source Source, sink Sink, step Step) error {
 		if len(outputs) > MaxOutputs {
 			return fmt.Errorf("%w: the step returned %d, and the limit is %d", ErrTooManyOutputs, len(outputs), MaxOutputs)
 		}
-		err := store.outlet(in.Stream).send(ctx, in, outputs)
+		outlet := store.outlet(in.Stream)
+		err := outlet.send(ctx, in, outputs)
+		if err == nil && outlet.began && config.Concurrency == 0 {
+			// Until a save has passed this input, the generation lasts only as long as it does.
+			_ = reader.Commit(ctx, in) // a failure that matters also ends the next save
+		}
 		if err != nil && ctx.Err() == nil && !errors.Is(err, streams.ErrInvalidMessage) {
 			stop(err) // the input is not to blame, so it must not reach the failure policy
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/runnel/runnel/internal/pipeformat"
 	"github.com/runnel/runnel/offsets"
 )
 
@@ -71,9 +72,9 @@ func (s *store) Claim(ctx context.Context, key offsets.Key) (offsets.Checkpoint,
 	if err != nil && !errors.Is(err, offsets.ErrNoCheckpoint) {
 		return checkpoint, err
 	}
-	g, found := generationOf(checkpoint.Note)
+	g, found := pipeformat.GenerationOf(checkpoint.Note)
 	p.mu.Lock()
-	if g.seed != p.generation.seed || g.first != "" { // or else the reader may go on where it was
+	if g.Seed != p.generation.Seed || g.First != "" { // or else the reader may go on where it was
 		p.generation = g
 	}
 	p.mu.Unlock()
@@ -90,7 +91,7 @@ func (s *store) Swap(ctx context.Context, move offsets.Move) error {
 		return err
 	}
 	p.mu.Lock()
-	move.To.Note = p.generation.note(move.To.Fingerprint != 0)
+	move.To.Note = p.generation.Note(move.To.Fingerprint != 0)
 	p.mu.Unlock()
 	if move.From != nil {
 		from := *move.From

@@ -160,12 +160,27 @@ func (pipeTests) ARewoundOrNewSourceIsStoredAnew(f *fixture) {
 	f.publish(e.Stream, text("10"), text("13"), text("16"))
 	f.ErrorIs(e.run(f.ctx, fanOut), streams.ErrRecreated)
 	f.NoError(f.client.DeleteCheckpoint(f.ctx, refTo(e.Stream)))
-	f.killAt(e, "13")
+	store, dying := f.mortalStore(), e
+	dying.Config.Store = store
+	f.ErrorIs(dying.run(f.ctx, func(ctx context.Context, in *streams.Message) ([]streams.Message, error) {
+		if store.dead.Swap(true) {
+			return nil, errDead
+		}
+		return fanOut(ctx, in)
+	}), errDead)
 
 	f.recreate(e.Stream) // the checkpoint has passed no message, and so cannot tell
 	f.publish(e.Stream, text("19"))
 	f.NoError(e.run(f.ctx, fanOut))
 	f.Equal([]string{"1.0", "4.0", "7.0", "4.0", "7.0", "10.0", "19.0"}, bodies(f.stored(e.sink.Stream)))
+}
+
+func (pipeTests) ThePlaceAfterTheFirstInputIsSavedAtOnce(f *fixture) {
+	if f.runsPipes() {
+		e := f.ends(f.stream(text("1"), text("4")), f.stream())
+		f.killAt(e, "4")
+		f.EqualValues(1, f.checkpoint(e.Stream).Next)
+	}
 }
 
 func (pipeTests) AFailedStepStoresNoOutputAndCanBeReplayed(f *fixture) {
