@@ -19,6 +19,8 @@ import (
 var (
 	// ErrUnknownField is a member of a JSON object that is no part of a message.
 	ErrUnknownField = errors.New("unknown field")
+	// ErrArray is a line that starts a JSON array.
+	ErrArray = errors.New("the input is a JSON array, but each line must be one message, as a JSON object")
 	// ErrFieldTooLarge is a field other than the body that is far beyond what a producer takes.
 	ErrFieldTooLarge = errors.New("is too large")
 )
@@ -33,6 +35,9 @@ func ParseJSON(line []byte) (streams.Message, error) { return parseMessage(line,
 
 func parseMessage(line []byte, setField func(*streams.Message, string, json.RawMessage) error) (streams.Message, error) {
 	var m streams.Message
+	if bytes.HasPrefix(bytes.TrimSpace(line), []byte("[")) {
+		return m, ErrArray
+	}
 	// encoding/json would replace bad bytes without a word.
 	if !utf8.Valid(line) {
 		return m, errors.New("not JSON: it is not valid UTF-8")
@@ -215,11 +220,15 @@ func parseTime(value json.RawMessage) (time.Time, error) {
 	var years int64
 	if match := distantYear.FindStringSubmatch(text); match != nil {
 		year, _ := strconv.ParseInt(match[1], 10, 64)
-		years, text = min(max(year, -1e9), 1e9)-leapYear, strconv.Itoa(leapYear)+text[len(match[1]):]
+		years, text = year-leapYear, strconv.Itoa(leapYear)+text[len(match[1]):]
 	}
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700"} {
 		if t, err := time.Parse(layout, strings.Replace(text, " ", "T", 1)); err == nil {
-			return t.AddDate(int(years), 0, 0).UTC(), nil
+			moved := t.AddDate(int(years), 0, 0)
+			if int64(moved.Year()) != int64(t.Year())+years {
+				return time.Time{}, errors.New("the year is out of range")
+			}
+			return moved.UTC(), nil
 		}
 	}
 	return time.Time{}, errors.New("want an RFC 3339 time with its zone, such as 2026-01-02T15:04:05Z")
