@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/runnel/runnel/internal/deadletter"
 	"github.com/runnel/runnel/internal/republish"
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/streamname"
@@ -13,13 +14,13 @@ import (
 
 // The headers that a parked or rejected copy gains.
 const (
-	SourceStreamHeader = "runnel-source-stream" // the stream or partition
-	SourceOffsetHeader = "runnel-source-offset" // an int64
-	SourceIndexHeader  = "runnel-source-index"  // an int64, unless the Index is 0
-	SourceReaderHeader = "runnel-source-reader" // the reader's name, or ""
-	CauseHeader        = "runnel-cause"         // the error's text
+	SourceStreamHeader = deadletter.StreamHeader // "runnel-source-stream": the stream or partition
+	SourceOffsetHeader = deadletter.OffsetHeader // "runnel-source-offset": an int64
+	SourceIndexHeader  = deadletter.IndexHeader  // "runnel-source-index": an int64, unless the Index is 0
+	SourceReaderHeader = deadletter.ReaderHeader // "runnel-source-reader": the reader's name, or ""
+	CauseHeader        = "runnel-cause"          // the error's text
 	// ReplaysHeader is an int64 that counts how often a reader with Parked has failed on it.
-	ReplaysHeader = "runnel-replays"
+	ReplaysHeader = deadletter.ReplaysHeader // "runnel-replays"
 )
 
 // deadLetterRequest is a handler's wish to copy messages to another stream, and go on.
@@ -28,7 +29,7 @@ type deadLetterRequest struct {
 	cause  error
 }
 
-const parked, rejected = ".parked", ".dlq"
+const parked, rejected = deadletter.Parked, deadletter.Rejected
 
 // Park returns an error that tells the reader to copy the message to the stream
 // STREAM.parked, and to carry on once that is confirmed. It is for messages that

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/runnel/runnel/internal/cursor"
+	"github.com/runnel/runnel/internal/deadletter"
 	"github.com/runnel/runnel/internal/group"
 	"github.com/runnel/runnel/internal/partition"
 	"github.com/runnel/runnel/internal/retry"
@@ -186,7 +187,7 @@ func (r *Reader) newDispatcher(stream string) *dispatcher {
 		Crashes: d.crashes, Log: log, OnError: r.noteError,
 	}
 	if config.Parked {
-		stages.Skips = skipForeignAndRepeated(config.Name)
+		stages.Skips = deadletter.NotFor(config.Name)
 	}
 	if d.hooks.Handled != nil {
 		stages.OnHandled = d.report

@@ -37,7 +37,9 @@ func (f *bindingFlags) addTo(commands ...*cobra.Command) []*cobra.Command {
 // options reads the flags, once the command's streams are known.
 func (f *bindingFlags) options(cmd *cobra.Command, args []string) ([]streams.Option, error) {
 	named := args[:min(len(args), 1)]
-	if cmd.Name() == "exporter" {
+	if cmd.Name() == "copy" || cmd.Name() == "redrive" {
+		named = slices.Compact([]string{args[0], args[len(args)-1]})
+	} else if cmd.Name() == "exporter" {
 		named = exporter.Streams(cmd, args)
 	}
 	bindings := map[string][]streams.Binding{}
@@ -52,7 +54,14 @@ func (f *bindingFlags) options(cmd *cobra.Command, args []string) ([]streams.Opt
 		}
 		bindings[stream] = append(bindings[stream], streams.Binding{Key: pair[:i], Partition: pair[i+1:]})
 	}
-	for _, value := range f.keys {
+	lists := f.keys
+	if len(lists) == 1 && cmd.Name() == "copy" && !strings.Contains(lists[0], "=") { // the ends are alike
+		lists = nil
+		for _, stream := range named {
+			lists = append(lists, stream+"="+f.keys[0])
+		}
+	}
+	for _, value := range lists {
 		stream, list, err := streamOf("--binding-keys", value, named)
 		if err != nil {
 			return nil, err

@@ -23,6 +23,8 @@ type Process struct {
 	// CanRedraw is set if those terminals act on escape sequences.
 	CanRedraw      bool
 	EnvironmentURL string
+	// EnvironmentToURL is for the destination of copy and redrive.
+	EnvironmentToURL string
 	// SetDefaultLog, if set, is told where other libraries' logs should go.
 	SetDefaultLog func(*slog.Logger)
 }
@@ -44,6 +46,7 @@ func Main() int {
 		StdoutClosed:     stdoutClosed,
 		CanRedraw:        os.Getenv("TERM") != "dumb" && enableEscapes(),
 		EnvironmentURL:   os.Getenv(urlVariable),
+		EnvironmentToURL: os.Getenv(toURLVariable),
 		SetDefaultLog:    slog.SetDefault,
 	})
 }

@@ -12,20 +12,21 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/runnel/runnel/dedup"
+	"github.com/runnel/runnel/internal/cli/resume"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/streams"
 )
 
 type publishOptions struct {
-	config   streams.ProducerConfig
-	input    inputOptions
-	compress string
-	resume   bool
-	headers  []string
+	config  streams.ProducerConfig
+	input   inputOptions
+	force   bool
+	resume  bool
+	headers []string
 }
 
 func (a *app) publishingCommands() []*cobra.Command {
-	return a.bindings.addTo(a.publishCommand())
+	return a.bindings.addTo(a.publishCommand(), a.copyCommand(), a.redriveCommand())
 }
 
 func (a *app) publishCommand() *cobra.Command {
@@ -43,8 +44,9 @@ Formats:
 At a bad line, what came before is stored and nothing after it is sent.
 
 With --name, a line's number is its sequence, and no line is stored twice. If the
-name has stored lines before, add --resume to carry on in the same input. While
-another process holds the name, this one waits.
+name has stored lines before, add --resume to carry on in the same input, which is
+first compared with them. While another process holds the name, this one waits.
+To copy a stream, use "runnel copy".
 
 --bundle is the fastest way on either protocol, and lets --compress work on both.
 Only Runnel's readers open bundles, so upgrade them before you use it.`,
@@ -54,7 +56,7 @@ Only Runnel's readers open bundles, so upgrade them before you use it.`,
   runnel publish orders orders.tsv --key-separator $'\t'
   runnel publish geo --binding-keys amer,emea,apac --route key --key emea
   runnel publish files report.pdf --format raw --header name=report.pdf
-  runnel read events --format json | runnel publish copy --format json`,
+  runnel publish events backup.jsonl --format json --name restore-1`,
 		Args: arguments("STREAM", "[FILE]"),
 		ValidArgsFunction: func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 			if len(args) == 1 {
@@ -83,42 +85,19 @@ Only Runnel's readers open bundles, so upgrade them before you use it.`,
 	flags := cmd.Flags()
 	choiceFlag(cmd, &o.input.format, "format", "what the input holds", formatLines, formatJSON, formatRaw)
 	flags.StringVarP(&o.input.defaults.Key, "key", "k", "", "the `KEY` that picks a partition, for messages without one")
-	route := parsed(&o.config.Route, parseRoute)
-	route.forms = "hash|key"
-	flags.Var(route, "route", "pick the partition by the key's hash (the default), or by its binding")
-	suggest(cmd, "route", "hash", "key")
+	routeFlag(cmd, &o.config.Route)
 	flags.Var(parsed(&o.input.keySeparator, nonEmpty), "key-separator", "take each line's key from before the first `TEXT`")
 	flags.StringVar(&o.input.defaults.Filter, "filter", "", "the `VALUE` that readers select by, for messages without one")
 	flags.StringArrayVarP(&o.headers, "header", "H", nil, "add a text header `NAME=VALUE`; may be repeated")
 	flags.StringVar(&o.input.defaults.ContentType, "content-type", "", "the media `TYPE`, for messages without one")
 	flags.BoolVar(&o.input.keepEmpty, "keep-empty", false, "publish an empty line as an empty message")
 	flags.BoolVar(&o.input.dropForeign, "drop-foreign", false, "leave out what other clients' messages have and Runnel cannot publish")
-	flags.BoolVar(&o.config.Bundle, "bundle", false, "store many messages as one, which is fastest; only Runnel reads them")
-	flags.BoolVar(&o.config.Pack, "pack", false, "store many messages in each log entry, which is faster; AMQP ignores it")
-	choiceFlag(cmd, &o.compress, "compress", "compress; without --bundle, readers over AMQP miss the messages", codecNames()...)
+	packingFlags(cmd, &o.config)
 	flags.Var(parsed(&o.config.Name, nonEmpty), "name", "store each line once, as the producer `NAME`")
 	flags.BoolVar(&o.resume, "resume", false, "skip the lines that --name has already stored")
+	flags.BoolVar(&o.force, "force", false, "with --resume, go on even if those lines have changed")
 	cmd.MarkFlagsMutuallyExclusive("key", "key-separator")
 	return cmd
-}
-
-func parseRoute(text string) (streams.Route, error) {
-	switch text {
-	case "hash":
-		return streams.RouteByHash, nil
-	case "key":
-		return streams.RouteByKey, nil
-	}
-	return 0, errors.New("want hash or key")
-}
-
-var codecs = []streams.Compression{streams.NoCompression, streams.Gzip, streams.Snappy, streams.LZ4, streams.Zstd}
-
-func codecNames() (names []string) {
-	for _, codec := range codecs {
-		names = append(names, codec.String())
-	}
-	return names
 }
 
 // complete checks the flags against each other, and fills in what follows.
@@ -127,15 +106,12 @@ func (o *publishOptions) complete() error {
 	switch {
 	case o.resume && o.config.Name == "":
 		return usagef("--resume needs --name")
+	case o.force && !o.resume:
+		return usagef("--force needs --resume")
 	case in.format != formatLines && (in.keepEmpty || in.keySeparator != ""):
 		return usagef("--keep-empty and --key-separator need --format lines")
 	case in.format != formatJSON && in.dropForeign:
 		return usagef("--drop-foreign needs --format json")
-	}
-	for _, codec := range codecs {
-		if codec.String() == o.compress {
-			o.config.Compression = codec
-		}
 	}
 	o.config.Split = in.format != formatLines
 	in.numbered = o.config.Name != ""
@@ -161,25 +137,46 @@ func (a *app) publish(ctx context.Context, client *streams.Client, stream string
 		return err
 	}
 
-	stopProgress := func() {}
+	send := producer.Send
+	var named *resume.Import
+	if o.config.Name != "" {
+		if named, err = a.openImport(ctx, client, stream, producer, o); err != nil {
+			return errors.Join(err, producer.Close())
+		}
+		send = named.Send
+	}
+
+	stopProgress, measured := func() {}, measure(in)
 	if interactive {
 		a.console.Notef("publishing what you type; end with Ctrl-D")
 	} else {
-		stopProgress = a.console.Progress(counting("published", func() uint64 { return producer.Stats().Confirmed }))
+		stopProgress = a.console.Progress(withPercentage(counting("published", func() uint64 { return producer.Stats().Confirmed }), measured.progress))
 	}
 	reading, stopReading := whileWorking(ctx, producer)
-	source := newSource(input{reading, in}, o.input)
-	inputErr := source.each(func(m streams.Message) error { return producer.Send(ctx, m) })
+	source := newSource(input{reading, measured}, o.input)
+	inputErr := source.each(func(m streams.Message) error { return send(ctx, m) })
 	stopReading()
+	var skipped uint64
+	if named != nil {
+		if inputErr == nil {
+			inputErr = named.End()
+		}
+		named.Finish(ctx, source.unended)
+		skipped = named.Skipped
+	}
 	// Flush waits for as long as the broker needs, and after Ctrl-C Close waits a
 	// little. Close reports the failures of both.
 	_ = producer.Flush(ctx)
 	err = producer.Close()
 	stopProgress()
 
+	if mismatch, differs := errors.AsType[*resume.Mismatch](inputErr); differs {
+		return withCode(exitConflict, fmt.Errorf("%w; nothing was sent\n"+
+			"give a new input another --name, or add --force to skip the stored lines all the same", mismatch))
+	}
 	stats := producer.Stats()
-	if stats.Skipped > 0 {
-		a.console.Notef("skipped %s that %q had already stored", count(stats.Skipped, "message"), o.config.Name)
+	if skipped += stats.Skipped; skipped > 0 {
+		a.console.Notef("skipped %s that %q had already stored", count(skipped, "message"), o.config.Name)
 	}
 	source.noteChanges(a.console)
 	stored := count(stats.Confirmed, "message")
@@ -197,6 +194,14 @@ func (a *app) publish(ctx context.Context, client *streams.Client, stream string
 	}
 	a.console.Notef("published %s to %q", stored, stream)
 	return nil
+}
+
+func (a *app) openImport(ctx context.Context, client *streams.Client, stream string, producer *streams.Producer, o publishOptions) (*resume.Import, error) {
+	defer a.console.Progress(func() string { return "finding what is stored" })()
+	return resume.Open(ctx, resume.Config{
+		Client: client, Stream: stream, Name: o.config.Name, Route: o.config.Route, Producer: producer,
+		Resume: o.resume, Force: o.force, PlainLines: o.input.format == formatLines, Notef: a.console.Notef,
+	})
 }
 
 // failurePoll is how soon a failure is noticed while the input is idle.

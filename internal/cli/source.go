@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"os"
 	"strings"
+	"sync/atomic"
 
 	"github.com/runnel/runnel/internal/cli/console"
 	"github.com/runnel/runnel/internal/cli/format"
@@ -32,6 +34,32 @@ type inputOptions struct {
 	// defaults has the key, filter, content type and headers of messages that lack them.
 	defaults streams.Message
 }
+
+// measuredInput knows how much of a file has been read.
+type measuredInput struct {
+	from io.Reader
+	// size is 0 for anything but a file.
+	size uint64
+	read atomic.Uint64
+}
+
+func measure(in io.Reader) *measuredInput {
+	measured := &measuredInput{from: in}
+	if file, isFile := in.(*os.File); isFile {
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			measured.size = uint64(info.Size())
+		}
+	}
+	return measured
+}
+
+func (m *measuredInput) Read(p []byte) (int, error) {
+	n, err := m.from.Read(p)
+	m.read.Add(uint64(n))
+	return n, err
+}
+
+func (m *measuredInput) progress() (done, total uint64) { return m.read.Load(), m.size }
 
 // source turns the input of publish into messages.
 type source struct {
@@ -148,6 +176,8 @@ func (s *source) remedy(err error) string {
 	switch {
 	case errors.Is(err, format.ErrUnknownField):
 		return " (--format lines publishes each line as it is)"
+	case errors.Is(err, format.ErrArray):
+		return " (jq -c '.[]' writes its elements one to a line)"
 	case errors.Is(err, format.ErrLineTooLong):
 		return " (--format raw publishes a large file as one message)"
 	case errors.Is(err, errPartial):

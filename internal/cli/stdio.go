@@ -23,18 +23,18 @@ const writeGrace = time.Second
 // a whole one.
 const signalDelay = 50 * time.Millisecond
 
-type transfer struct {
+type ioResult struct {
 	n   int
 	err error
 }
 
 // inBackground runs a read or write that cannot be cancelled. If the caller gives
 // up on it, its goroutine and buffer stay in use until the process ends.
-func inBackground(call func([]byte) (int, error), p []byte) <-chan transfer {
-	done := make(chan transfer, 1)
+func inBackground(call func([]byte) (int, error), p []byte) <-chan ioResult {
+	done := make(chan ioResult, 1)
 	go func() {
 		n, err := call(p)
-		done <- transfer{n, err}
+		done <- ioResult{n, err}
 	}()
 	return done
 }
@@ -72,7 +72,7 @@ func (out *output) Write(p []byte) (int, error) {
 	if out.err != nil {
 		return 0, out.err
 	}
-	var t transfer
+	var t ioResult
 	done := inBackground(out.to.Write, p)
 	select {
 	case t = <-done:

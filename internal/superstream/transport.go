@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -91,4 +92,24 @@ func (t *informed) Delete(ctx context.Context, name string) error {
 		return t.checker.DeletePartitions(ctx, name, Distinct(layout.Partitions()))
 	}
 	return t.Transport.Delete(ctx, name)
+}
+
+// LayoutOf returns what WithLayouts was given for a stream, if anything.
+func LayoutOf(t transport.Transport, stream string) Layout {
+	if t, ok := t.(*informed); ok {
+		return t.layouts[stream]
+	}
+	return Layout{}
+}
+
+// Bound returns the result of Partitions, and rides out passing failures.
+func Bound(ctx context.Context, t transport.Transport, name string) (partitions []string, err error) {
+	err = retry.Call(ctx, func() (err error) {
+		partitions, err = t.Partitions(ctx, name)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("look up %q: %w", name, err)
+	}
+	return partitions, nil
 }
