@@ -1,6 +1,7 @@
 package offsets
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -70,14 +71,32 @@ func (s *Stream) use(key Key) *streamKey {
 	return s.inUse[key]
 }
 
-// Load is never stale, even on a replica. It may write to get that assurance.
+// Load is never stale, even on a replica. It may write to get that assurance, but
+// creates no stream for a key that has nothing stored.
 func (s *Stream) Load(ctx context.Context, key Key) (Checkpoint, error) {
+	if !sidestream.IsWriter(ctx) {
+		if unused, err := s.unused(ctx, key); unused || err != nil {
+			return Checkpoint{}, cmp.Or(err, ErrNoCheckpoint)
+		}
+	}
 	value, err := s.use(key).cell.Load(ctx)
 	checkpoint, imported, err := s.interpret(ctx, key, value, err)
 	if imported { // store it, so that AMQP finds it too
 		return s.rewrite(ctx, key)
 	}
 	return checkpoint, err
+}
+
+// unused reports whether a key has no stream here, and nothing in the broker's tracking.
+func (s *Stream) unused(ctx context.Context, key Key) (bool, error) {
+	exists, err := s.use(key).cell.Exists(ctx)
+	if exists || err != nil {
+		return false, err
+	}
+	if _, _, err = s.interpret(ctx, key, nil, nil); errors.Is(err, ErrNoCheckpoint) {
+		return true, nil
+	}
+	return false, err
 }
 
 // rewrite stores the checkpoint again, which makes it this store's own.
@@ -177,7 +196,7 @@ func (s *Stream) mirror(ctx context.Context, key Key, k *streamKey) {
 
 // Delete leaves a record that there is no checkpoint, so that the copy in the
 // broker's tracking is not picked up again. Once the stream itself is gone, it
-// removes the checkpoint stream instead.
+// removes the checkpoint stream instead. For a key with nothing stored it writes nothing.
 func (s *Stream) Delete(ctx context.Context, key Key) error {
 	k := s.use(key)
 	s.mu.Lock()
@@ -189,6 +208,10 @@ func (s *Stream) Delete(ctx context.Context, key Key) error {
 		return k.cell.Remove(ctx)
 	}
 	if err != nil {
+		return err
+	}
+	// A user who may not ask the broker's tracking cannot know that the record is needless.
+	if unused, err := s.unused(ctx, key); unused || err != nil && !errors.Is(err, transport.ErrAccessDenied) {
 		return err
 	}
 	return k.cell.Store(ctx, nil)

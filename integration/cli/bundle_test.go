@@ -93,18 +93,18 @@ func TestNamedReadResumesInsideABundle(t *testing.T) {
 		assert.Equal(t, numbers(6, 8), u.ok("read", stream, "--name", "r", "--tail", "24", "--count", "3"))
 		assert.Equal(t, numbers(9, 12), u.ok("read", stream, "--name", "r", "--count", "4", "--filter", "f"))
 		assert.Equal(t, place(`"next":1,"index":3,"lag":2`), u.ok("offsets", "get", stream, "r", "--format", "json"))
-		assert.Equal(t, strings.Fields("READER STREAM FIRST LAST NEXT LAG r "+stream+" 0 2 1:3 2"), strings.Fields(u.ok("lag", stream, "r")))
+		assert.Equal(t, strings.Fields("READER STREAM FIRST LAST NEXT LAG r "+stream+" 0 2 1:3 2"), strings.Fields(u.lagInOffsets(stream, "r")))
 
 		assert.Equal(t, numbers(13, 19), u.ok("read", stream, "--name", "r", "--count", "7"))
-		assert.Equal(t, place(`"next":2,"lag":1`), u.ok("lag", stream, "r", "--format", "json"))
+		assert.Equal(t, place(`"next":2,"lag":1`), u.lagInOffsets(stream, "r", "--format", "json"))
 		assert.Equal(t, numbers(20, 28), u.ok("read", stream, "--name", "r", "--count", "9"))
 		last := u.start("lag", stream, "r", "--format", "json").ends(exitOK)
-		assert.Equal(t, place(`"next":2,"index":9,"lag":1`), last.stdout.String())
+		assert.Equal(t, place(`"next":2,"index":9,"lag":1`), withoutAge(last.stdout.String()))
 		assert.Empty(t, last.stderr.String())
 
 		assert.Equal(t, place(`"next":2,"lag":1`), u.ok("offsets", "set", stream, "r", "2", "--format", "json"))
 		assert.Equal(t, numbers(20, 29), u.ok("read", stream, "--name", "r"))
-		assert.Equal(t, place(`"next":3,"lag":0`), u.ok("lag", stream, "r", "--format", "json"))
+		assert.Equal(t, place(`"next":3,"lag":0`), u.lagInOffsets(stream, "r", "--format", "json"))
 	})
 }
 

@@ -164,7 +164,7 @@ func TestOffsetsAndLag(t *testing.T) {
 		assert.Equal(t, place("7", 3), u.ok("offsets", "set", stream, "r", "7", "--format", "json"))
 		assert.Equal(t,
 			strings.Fields(fmt.Sprintf("READER STREAM FIRST LAST NEXT LAG  r %s 0 9 7 3  other %[1]s 0 9 - 10", stream)),
-			strings.Fields(u.ok("lag", stream, "r", "other")))
+			strings.Fields(u.lagInOffsets(stream, "r", "other")))
 
 		watcher := u.start("lag", stream, "r", "--watch", "--interval", "100ms", "--format", "json")
 		watcher.stdout.await(t, `"lag":3,"time":"`)
@@ -179,7 +179,7 @@ func TestOffsetsAndLag(t *testing.T) {
 
 		assert.Equal(t, place("0", 10), u.ok("offsets", "set", stream, "r", "1h", "--format", "json"))
 		u.ok("offsets", "delete", stream, "r")
-		assert.Equal(t, place("null", 10), u.ok("lag", stream, "r", "--format", "json"))
+		assert.Equal(t, place("null", 10), u.lagInOffsets(stream, "r", "--format", "json"))
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/runnel/runnel/internal/alarm"
+	"github.com/runnel/runnel/internal/sidestream"
 	"github.com/runnel/runnel/offsets"
 	"github.com/runnel/runnel/transport"
 )
@@ -13,6 +14,7 @@ import (
 // and leaves the claim for later. What it finds may then trail, which repeats messages and
 // skips none, as nothing is saved before the claim has compared the two.
 func (k *Keeper) load(ctx context.Context, claim bool) (loaded offsets.Checkpoint, err error) {
+	ctx = sidestream.AsWriter(ctx)
 	k.unclaimed = false
 	claimer, claims := k.store.(offsets.Claimer)
 	if !claims {

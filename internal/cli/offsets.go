@@ -58,11 +58,15 @@ func (r placeReport) nextCell() any {
 func (a *app) showPlaces(format, table string, reports []placeReport) error {
 	err := show(a, format, table, reports...)
 	for _, r := range reports {
-		if r.pastEnd {
-			a.console.Notef("runnel: warning: %q is at offset %d, past the end of %q: it was set too far, or the stream was created again", r.Reader, *r.Next, r.Stream)
-		}
+		a.warnIfPastEnd(r)
 	}
 	return err
+}
+
+func (a *app) warnIfPastEnd(r placeReport) {
+	if r.pastEnd {
+		a.console.Notef("runnel: warning: %q is at offset %d, past the end of %q: it was set too far, or the stream was created again", r.Reader, *r.Next, r.Stream)
+	}
 }
 
 // placeTable has a row for each report, and a total for each reader of several

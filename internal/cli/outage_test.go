@@ -42,13 +42,16 @@ func TestWatchOutlastsARestart(t *testing.T) {
 		watch := func(answers outcomes) error {
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
-			return a.watchLag(ctx, formatJSON, time.Second, func() ([]placeReport, error) {
+			return (&lagRun{app: a, format: formatJSON}).watch(ctx, time.Second, func() ([]lagReport, error) {
 				if len(answers) == 0 {
 					cancel()
 				} else if errors.Is(answers[0], streams.ErrUnreachable) {
 					time.Sleep(2 * slowAnswer)
 				}
-				return []placeReport{{}}, answers.next()
+				if err := answers.next(); err != nil {
+					return nil, err
+				}
+				return []lagReport{{}}, nil
 			})
 		}
 		require.ErrorIs(t, watch(outcomes{streams.ErrStreamNotFound}), streams.ErrStreamNotFound)

@@ -95,6 +95,7 @@ Data goes to standard output, and all else to standard error.
 	root.AddCommand(a.bindings.addTo(a.declareCommand(), a.readCommand(), a.deleteCommand(), a.offsetsCommand())...)
 	root.AddCommand(a.publishingCommands()...)
 	root.AddCommand(a.inspectingCommands()...)
+	a.completeStreams(root)
 	return root
 }
 

@@ -22,3 +22,24 @@ func TestNamesStayApartAndShort(t *testing.T) {
 	assert.True(t, utf8.ValidString(name))
 	assert.Less(t, len(name), 140)
 }
+
+func FuzzParse(f *testing.F) {
+	f.Add("a.b", "c.d")
+	f.Add("zürich", ".roster")
+	f.Add("..", "0123456789012345678901234567890123456789012345678901")
+	f.Fuzz(func(t *testing.T, stream, name string) {
+		if side, ok := Parse(stream); ok {
+			side.Readings()
+		}
+		if stream == "" || name == "" {
+			return
+		}
+		for _, suffix := range []string{"", ".roster"} {
+			side, ok := Parse(For("group", stream, name) + suffix)
+			assert.True(t, ok)
+			assert.True(t, side.Is(Owner{stream, name}))
+			assert.Contains(t, side.Readings(), Owner{Shorten(stream), Shorten(name)})
+		}
+		assert.True(t, Readable(name) || MayBeShortened(Shorten(name)))
+	})
+}

@@ -137,6 +137,20 @@ func (c *Catalog) Names() []string {
 	return slices.DeleteFunc(slices.Compact(names), sidename.IsOwn)
 }
 
+// Whole is Names without the partitions of super streams.
+func (c *Catalog) Whole() []string {
+	isPartition := map[string]bool{}
+	for name := range c.supers {
+		for _, b := range c.Bindings(name) {
+			isPartition[b.Partition] = true
+		}
+	}
+	return slices.DeleteFunc(c.Names(), func(name string) bool { return isPartition[name] })
+}
+
+// HasSideStreams reports whether any named reader or producer has left one.
+func (c *Catalog) HasSideStreams() bool { return len(c.sides) > 0 }
+
 // Stream describes a plain stream or a partition.
 func (c *Catalog) Stream(name string) (Stream, bool) {
 	stream, listed := c.streams[name]

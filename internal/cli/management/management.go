@@ -23,6 +23,7 @@ import (
 const URLVariable = "RUNNEL_MANAGEMENT_URL"
 
 const (
+	flagName = "management-url"
 	// maxAnswerBytes has room for the list of a few hundred thousand queues.
 	maxAnswerBytes = 256 << 20
 	answerTimeout  = time.Minute
@@ -48,13 +49,17 @@ type Client struct {
 
 // Flag adds --management-url to a command. The result gives the client, or nil if there is no URL.
 func Flag(cmd *cobra.Command) func() (*Client, error) {
-	given := cmd.Flags().String("management-url", "", "`URL` of the management API, with its login (default $"+URLVariable+")")
-	return func() (*Client, error) {
-		if raw := cmp.Or(*given, os.Getenv(URLVariable)); raw != "" {
-			return newClient(raw)
-		}
-		return nil, nil
+	cmd.Flags().String(flagName, "", "`URL` of the management API, with its login (default $"+URLVariable+")")
+	return func() (*Client, error) { return Of(cmd) }
+}
+
+// Of returns the client for a command, which need not have the flag, or nil if there is no URL.
+func Of(cmd *cobra.Command) (*Client, error) {
+	given, _ := cmd.Flags().GetString(flagName)
+	if raw := cmp.Or(given, os.Getenv(URLVariable)); raw != "" {
+		return newClient(raw)
 	}
+	return nil, nil
 }
 
 func newClient(raw string) (*Client, error) {

@@ -1,13 +1,14 @@
 package management
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/runnel/runnel/internal/retention"
 )
 
-// defaultSegmentBytes is the broker's, which the API does not report.
-const defaultSegmentBytes = 500_000_000
+// DefaultSegmentBytes is the broker's, which the API does not report.
+const DefaultSegmentBytes = 500_000_000
 
 // Stream is what the API says of one queue.
 type Stream struct {
@@ -50,10 +51,7 @@ func (s Stream) EstimatedBytes() *uint64 {
 	if s.Segments == nil {
 		return nil
 	}
-	each := s.Retention().SegmentBytes
-	if each == 0 {
-		each = defaultSegmentBytes
-	}
+	each := cmp.Or(s.Retention().SegmentBytes, DefaultSegmentBytes)
 	return new((max(*s.Segments, 1) - 1) * each)
 }
 

@@ -20,7 +20,7 @@ import (
 
 // Users are the named readers and producers that have left state on the broker.
 type Users struct {
-	// Readers have a checkpoint in at least one partition, and are sorted by name. Their
+	// Readers are sorted by name, and leave out those whose checkpoints were deleted. Their
 	// Store can only be read. Unlike the default one, it has the offsets that other
 	// clients keep in the broker's tracking on either transport.
 	Readers []streams.ReaderRef
@@ -31,13 +31,14 @@ type Users struct {
 	UnknownReaders, UnknownProducers []string
 }
 
-// Users finds those of a stream or super stream. It writes nothing.
+// Users finds those of a stream or super stream. It writes nothing. If t is nil it goes by
+// names alone, and so includes the readers whose checkpoints were deleted.
 func (c *Catalog) Users(ctx context.Context, t transport.Transport, stream string) (Users, error) {
 	partitions := c.Partitions(stream)
 	if partitions == nil {
 		return Users{}, fmt.Errorf("%w: %s lists no stream %q in the vhost %q", transport.ErrStreamNotFound, c.api, stream, c.vhost)
 	}
-	store := &surveyedStore{own: offsets.NewStream(t), tracked: map[offsets.Key]uint64{}}
+	store := &surveyedStore{transport: t, tracked: map[offsets.Key]uint64{}}
 	found := make([]partitionUsers, len(partitions))
 	err := retry.Each(ctx, len(partitions), func(ctx context.Context, i int) (err error) {
 		found[i], err = c.usersOf(ctx, t, partitions[i])
@@ -87,14 +88,9 @@ func (c *Catalog) usersOf(ctx context.Context, t transport.Transport, partition 
 		if side.Kind != "checkpoint" && side.Kind != "sequence" || !strings.HasPrefix(side.Queue, prefix) {
 			continue
 		}
-		owner, known := c.ownerByName(side, hints)
-		if !known {
-			label, err := sidestream.ReadLabel(ctx, t, side.Queue)
-			if err != nil && !errors.Is(err, sidestream.ErrBadRecord) && !errors.Is(err, transport.ErrStreamNotFound) {
-				return users, err
-			}
-			owner = sidename.Owner{Stream: label.Stream, Name: label.Name}
-			known = side.Is(owner)
+		owner, known, err := c.owner(ctx, t, side, hints)
+		if err != nil {
+			return users, err
 		}
 		switch {
 		case !known:
@@ -106,16 +102,18 @@ func (c *Catalog) usersOf(ctx context.Context, t transport.Transport, partition 
 		case owner.Stream != partition:
 		case side.Kind == "sequence":
 			users.producers = append(users.producers, owner.Name)
+		case t == nil:
+			users.readers = append(users.readers, owner.Name)
 		default:
 			value, err := sidestream.New(t, side.Queue).Peek(ctx)
-			if errors.Is(err, transport.ErrUnavailable) || ctx.Err() != nil {
+			if errors.Is(err, transport.ErrUnavailable) || err != nil && ctx.Err() != nil {
 				return users, err
 			}
-			// One that cannot be read is listed, so that whoever asks for its place learns why.
 			if err != nil || value != nil {
 				delete(users.tracked, owner.Name)
 			}
-			if err != nil || value != nil && string(value) != "null" {
+			// One that cannot be read is listed, so that whoever asks for its place learns why.
+			if string(value) != "null" {
 				users.readers = append(users.readers, owner.Name)
 			}
 		}
@@ -171,15 +169,16 @@ func (c *Catalog) tracking(ctx context.Context, stream string) (readers map[stri
 }
 
 type surveyedStore struct {
-	own     *offsets.Stream
-	tracked map[offsets.Key]uint64
+	transport transport.Transport
+	tracked   map[offsets.Key]uint64
 }
 
 func (s *surveyedStore) Load(ctx context.Context, key offsets.Key) (offsets.Checkpoint, error) {
-	if next, isTracked := s.tracked[key]; isTracked {
+	checkpoint, err := offsets.NewStream(s.transport).Peek(ctx, key)
+	if next, isTracked := s.tracked[key]; isTracked && errors.Is(err, offsets.ErrNoCheckpoint) {
 		return offsets.Checkpoint{Next: next}, nil
 	}
-	return s.own.Peek(ctx, key)
+	return checkpoint, err
 }
 
 func (*surveyedStore) Save(context.Context, offsets.Key, offsets.Checkpoint) error {
