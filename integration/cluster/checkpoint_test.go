@@ -76,7 +76,10 @@ func loadOnAStalledReplica(t *testing.T, c cluster, p protocol) {
 	resume := stallReplica(t, lagging, stream)
 	save(t, writer, key, 2)
 	seen, err := observer.Peek(within(t), key)
-	if !errors.Is(err, offsets.ErrNoCheckpoint) { // over AMQP, a stalled replica can seem empty
+	switch { // over AMQP, a stalled replica can be silent
+	case errors.Is(err, offsets.ErrErased):
+		require.ErrorContains(t, err, "the replica that was asked has stalled")
+	case !errors.Is(err, offsets.ErrNoCheckpoint):
 		require.NoError(t, err)
 		require.EqualValues(t, 1, seen.Next, "the replica must be behind")
 	}

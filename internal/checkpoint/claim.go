@@ -35,8 +35,9 @@ func (k *Keeper) load(ctx context.Context, claim bool) (loaded offsets.Checkpoin
 		return loaded, err
 	}
 	loaded, err = Peek(ctx, k.store, k.key)
-	if claim && errors.Is(err, offsets.ErrNoCheckpoint) && !k.FromFirst {
-		// A start that is not saved would be another one after a crash.
+	if errors.Is(err, offsets.ErrErased) || claim && errors.Is(err, offsets.ErrNoCheckpoint) && !k.FromFirst {
+		// A stalled replica can look erased. And a start that is not saved would be
+		// another one after a crash.
 		return load(ctx, k.key)
 	}
 	k.unclaimed = claim

@@ -65,11 +65,14 @@ func (c *Cell) value() Value { return Value{c.known.value, c.known.owner == c.id
 
 // Peek returns the value, nil or ErrErased, without writing. On a replica it may be stale.
 func (c *Cell) Peek(ctx context.Context) (json.RawMessage, error) {
-	s, _, err := c.readToEnd(ctx)
-	if errors.Is(err, transport.ErrStreamNotFound) {
+	s, exact, err := c.readToEnd(ctx)
+	switch {
+	case errors.Is(err, transport.ErrStreamNotFound):
 		return nil, nil
-	}
-	if err == nil && s.erased() {
+	case err != nil || !s.erased():
+	case !exact && s.end == 0: // only a write could tell the two apart
+		err = fmt.Errorf("the replica that was asked has stalled, or %w", ErrErased)
+	default:
 		err = ErrErased
 	}
 	return s.value, c.explain(err)
