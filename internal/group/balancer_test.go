@@ -258,7 +258,8 @@ func TestAMoveWaitsForASlowHandler(t *testing.T) {
 		time.Sleep(time.Minute - time.Second)
 		_, changes := s.state()
 		assert.Equal(t, 6, changes, "only the first member has had terms")
-		assert.Equal(t, []int{2, 2, 2}, s.sharesAfter(2*time.Minute, append(others, slow)...))
+		// Each round can cost the slow member another hand-over.
+		assert.Equal(t, []int{2, 2, 2}, s.sharesAfter((maxRounds+1)*time.Minute, append(others, slow)...))
 	})
 }
 
