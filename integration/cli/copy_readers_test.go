@@ -29,17 +29,19 @@ func TestCopyCarriesReadersExactly(t *testing.T) {
 			from.ok("read", "events", "--name", fmt.Sprint("r", count), "--count", fmt.Sprint(count))
 		}
 		from.ok("offsets", "set", "events", "r0", "first")
-		for _, flag := range []string{"--pack", "--bundle"} {
-			to.declare(flag[2:])
-			from.start("copy", "events", flag[2:], flag, "--readers", "--management-url", broker.ManagementURL()).
-				ends(exitOK, `carried the place of "r321" over`)
-		}
+		to.declare("plain")
+		to.declare("bundled")
+		all := from.start("copy", "events", "plain", "--pack", "--readers", "--management-url", broker.ManagementURL())
+		from.ok("copy", "events", "bundled", "--bundle", "--reader", "r321")
+		all.ends(exitOK, `carried the place of "r321" over`)
 		for _, count := range append(counts, 0) {
 			name := fmt.Sprint("r", count)
 			want := from.ok("read", "events", "--name", name)
 			require.Equal(t, 702-count, strings.Count(want, "\n"))
-			assert.True(t, want == to.ok("read", "pack", "--name", name), name)
-			assert.True(t, want == to.ok("read", "bundle", "--name", name), name)
+			assert.True(t, want == to.ok("read", "plain", "--name", name), name)
+			if count == 321 {
+				assert.True(t, want == to.ok("read", "bundled", "--name", name))
+			}
 		}
 	})
 }

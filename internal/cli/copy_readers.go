@@ -79,7 +79,7 @@ const (
 	// carryInterval is how far the readers' places trail in a copy that follows.
 	carryInterval = 5 * time.Second
 	// carryGrace is how long after Ctrl-C they may take to be carried a last time.
-	carryGrace = 20 * time.Second
+	carryGrace = time.Minute
 )
 
 // keepCarrying runs beside a copy that follows. The outcomes are left to the last time.
