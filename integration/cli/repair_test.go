@@ -3,9 +3,12 @@ package cli_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/runnel/runnel/integration/released"
 )
 
 // stores are the values of --store that the user's protocol has.
@@ -19,8 +22,8 @@ func (u user) stores() []string {
 
 func (u user) awaitCaughtUp(stream, store string) {
 	u.t.Helper()
-	for !strings.Contains(u.ok("offsets", "get", stream, "r", "--store", store, "--format", "json"), `"lag":0`) {
-		require.NoError(u.t, u.t.Context().Err())
+	for began := time.Now(); !strings.Contains(u.ok("offsets", "get", stream, "r", "--store", store, "--format", "json"), `"lag":0`); {
+		require.Less(u.t, time.Since(began), patience)
 	}
 }
 
@@ -66,6 +69,24 @@ func TestOffsetsSetWarnsAndHasADryRun(t *testing.T) {
 	})
 }
 
+func TestOffsetsSetWarnsOfAReaderThatWillNotGiveWay(t *testing.T) {
+	const warning = "stop it and do this again"
+	runnel := released.Command(t)
+	onBoth(t, func(t *testing.T, u user) {
+		stream := u.streamOf("a\n")
+		released.Run(t, "", runnel, "read", stream, "--name", "r", "--url", u.url)
+		u.start("offsets", "set", stream, "r", "first").ends(exitOK, warning)
+		u.ok("read", stream, "--name", "r")
+		assert.NotContains(t, u.start("offsets", "set", stream, "r", "first").ends(exitOK).stderr.String(), warning)
+
+		if u.url == broker.NativeURL() {
+			stream = u.streamOf("a\n")
+			u.ok("read", stream, "--name", "r", "--store", "server")
+			u.start("offsets", "set", stream, "r", "first").ends(exitOK, warning)
+		}
+	})
+}
+
 func TestOffsetsSkip(t *testing.T) {
 	onBoth(t, func(t *testing.T, u user) {
 		for _, store := range u.stores() {
@@ -104,5 +125,10 @@ func TestDeletingOnePartitionNeedsForce(t *testing.T) {
 			u.start("delete", partition, "--management-url", broker.ManagementURL()).ends(exitConflict, `super stream "`+geo+`"`)
 		}
 		u.start("delete", free, "--management-url", "http://"+closedAddress(t)).ends(exitUnreachable)
+
+		// It could be a partition for all that AMQP can tell.
+		plain := u.streamNamed(geo + "-archive")
+		notes := u.start("delete", plain).ends(exitOK).stderr.String()
+		assert.Equal(t, u.url == broker.AMQPURL(), strings.Contains(notes, "AMQP cannot tell"), notes)
 	})
 }

@@ -111,8 +111,13 @@ func (a *app) refusePartition(cmd *cobra.Command, client *streams.Client, source
 		a.console.Notef("runnel: warning: %v", err)
 	}
 	if len(supers) == 0 { // the API may be another broker's
-		if supers, err = superStreamsByName(cmd.Context(), client, stream); err != nil {
+		var exchange string
+		if supers, exchange, err = superStreamsByName(cmd.Context(), client, stream); err != nil {
 			return err
+		}
+		if len(supers) == 0 && exchange != "" && catalog == nil {
+			a.console.Notef("runnel: warning: %q is a partition if the exchange %q is a super stream, which AMQP cannot tell without --management-url",
+				stream, exchange)
 		}
 	}
 	if len(supers) == 0 {
@@ -122,8 +127,9 @@ func (a *app) refusePartition(cmd *cobra.Command, client *streams.Client, source
 		"delete %[2]q to remove all of it, or add --force", stream, supers[0]))
 }
 
-// superStreamsByName asks about each name that stream could be a partition of, as NAME-KEY.
-func superStreamsByName(ctx context.Context, client *streams.Client, stream string) (supers []string, err error) {
+// superStreamsByName asks about each name that stream could be a partition of, as NAME-KEY. It
+// also returns an exchange of such a name whose bindings cannot be listed, if there is one.
+func superStreamsByName(ctx context.Context, client *streams.Client, stream string) (supers []string, exchange string, err error) {
 	for end := strings.LastIndexByte(stream, '-'); end > 0; end = strings.LastIndexByte(stream[:end], '-') {
 		var partitions []string
 		err := retry.Call(ctx, func() (err error) {
@@ -131,11 +137,13 @@ func superStreamsByName(ctx context.Context, client *streams.Client, stream stri
 			return err
 		})
 		if isAny(err, streams.ErrUnavailable, context.Canceled) { // any other means that it cannot be known
-			return nil, fmt.Errorf("find out whether %q is a partition: %w", stream, err)
+			return nil, "", fmt.Errorf("find out whether %q is a partition: %w", stream, err)
 		}
 		if slices.Contains(partitions, stream) {
 			supers = append(supers, stream[:end])
+		} else if errors.Is(err, superstream.ErrKeysNeeded) {
+			exchange = stream[:end]
 		}
 	}
-	return supers, nil
+	return supers, exchange, nil
 }

@@ -11,6 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/runnel/runnel/internal/cli/notation"
+	"github.com/runnel/runnel/internal/sidename"
+	"github.com/runnel/runnel/internal/sidestream"
 	"github.com/runnel/runnel/streams"
 )
 
@@ -90,11 +92,26 @@ The old place goes to standard error, and the new one to standard output.
 // oldPlaces returns none for a checkpoint that cannot be read, as changing it is the remedy.
 func (a *app) oldPlaces(ctx context.Context, client *streams.Client, ref streams.ReaderRef) ([]streams.Place, error) {
 	places, err := client.Checkpoints(ctx, ref)
+	if i := slices.IndexFunc(places, hasCheckpoint); i >= 0 {
+		a.warnIfUnfenced(ctx, client, ref, places[i].Stream)
+	}
 	if err == nil || ctx.Err() != nil || isAny(err, streams.ErrStreamNotFound, streams.ErrInvalidConfig, streams.ErrUnavailable) {
 		return places, err
 	}
 	a.console.Notef("runnel: warning: the old place is not known: %v", err)
 	return nil, nil
+}
+
+// warnIfUnfenced tells of a reader with a checkpoint that will not look for a change to the
+// default store. Whether it is running cannot be known.
+func (a *app) warnIfUnfenced(ctx context.Context, client *streams.Client, ref streams.ReaderRef, partition string) {
+	if ref.Store != nil {
+		return
+	}
+	if owned, err := sidestream.New(client.Transport(), sidename.For("checkpoint", partition, ref.Name)).Owned(ctx); err == nil && !owned {
+		a.console.Notef("runnel: warning: this checkpoint was last saved by Runnel's first release, by another library or with --store server; "+
+			"if %q is still running so, it takes no notice of the change, so stop it and do this again", ref.Name)
+	}
 }
 
 func hasCheckpoint(p streams.Place) bool { return p.Checkpoint != nil }
@@ -178,6 +195,9 @@ partition as STREAM, unless the reader is behind in only one.
 	cmd.Flags().BoolVar(&config.MatchUnfiltered, "match-unfiltered", false, "the reader also takes messages that have no filter value")
 	return a.onReader(cmd, func(ctx context.Context, client *streams.Client, ref streams.ReaderRef) error {
 		config.DryRun = o.dryRun
+		if _, err := a.oldPlaces(ctx, client, ref); err != nil { // for its warnings
+			return err
+		}
 		skipped, err := client.SkipMessage(ctx, ref, config)
 		if errors.Is(err, streams.ErrFenced) {
 			return fmt.Errorf("%w; the reader is making progress, so nothing was skipped", err)

@@ -2,7 +2,10 @@ package sidestream
 
 import (
 	"context"
+	"errors"
 	"time"
+
+	"github.com/runnel/runnel/transport"
 )
 
 // Watch is Peek for a caller that asks again and again. It keeps a link open for that, and
@@ -28,4 +31,14 @@ func (c *Cell) Watch(ctx context.Context) (value Value, err error) {
 		return value, c.explain(err)
 	}
 	return c.value(), nil
+}
+
+// Owned reports whether the value's writer named itself, as all do that compare and set. It
+// is false if there is no value.
+func (c *Cell) Owned(ctx context.Context) (bool, error) {
+	s, _, err := c.readToEnd(ctx)
+	if errors.Is(err, transport.ErrStreamNotFound) {
+		return false, nil
+	}
+	return s.owner != "", c.explain(err)
 }

@@ -214,6 +214,21 @@ func (repairTests) SkipRefusesWhatTheBrokersTrackingCannotHold(f *fixture) {
 	f.ErrorIs(err, errors.ErrUnsupported)
 }
 
+func (repairTests) AnIdlePipeGivesWay(f *fixture) {
+	if !f.runsPipes() {
+		return
+	}
+	e := f.ends(f.stream(text("1"), text("4")), f.stream())
+	e.Config = running(nil)
+	result := f.start(func() error { return e.run(f.ctx, fanOut) })
+	f.awaitNext(refTo(e.Stream), 2)
+	time.Sleep(quietTime) // in which it must not take its own checkpoint for another's
+	f.publish(e.Stream, text("7"))
+	f.awaitNext(refTo(e.Stream), 3)
+	f.NoError(f.client.SetCheckpoint(f.ctx, refTo(e.Stream), streams.First()))
+	f.ErrorIs(result(), streams.ErrFenced)
+}
+
 func (repairTests) SkipMakesAPipeRepeatNothing(f *fixture) {
 	if !f.runsPipes() {
 		return
