@@ -5,12 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"slices"
-	"strings"
 
 	"github.com/runnel/runnel/internal/checkpoint"
 	"github.com/runnel/runnel/internal/cursor"
+	"github.com/runnel/runnel/internal/pipeformat"
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/offsets"
 )
@@ -165,8 +164,10 @@ func (c *Client) readOne(ctx context.Context, key offsets.Key, from offsets.Chec
 // noteAfter keeps a note, as a skip is no rewind. A pipe names its producers after its
 // first input, which its note records once a checkpoint has passed that.
 func noteAfter(note string, m *Message) string {
-	if fields := strings.Fields(note); len(fields) == 2 && fields[0] == "pipe1" {
-		return fmt.Sprintf("%s %08x", note, crc32.ChecksumIEEE(m.Body))
+	g, isPipes := pipeformat.GenerationOf(note)
+	if !isPipes {
+		return note
 	}
-	return note
+	g.Bind(m.Body)
+	return g.Note(true)
 }

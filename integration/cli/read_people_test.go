@@ -107,7 +107,8 @@ func TestReadShowsAPercentageWhereTheEndIsKnown(t *testing.T) {
 		for range 4 {
 			u.typing(strings.Repeat("x", 1<<20)).ok("publish", stream, "--format", "raw")
 		}
-		for flags, want := range map[string]string{"": `/s, [1-4]\d%`, "--follow --count 2": "/s, 50%", "--follow": "/s\x1b"} {
+		// The "l" ends the escape sequence before the line.
+		for flags, want := range map[string]string{"": `l[1-4]\d%, read 1 `, "--follow --count 2": "l50%, read 1 ", "--follow": "lread 1 "} {
 			proceed, first := make(chan struct{}), new(sync.Once)
 			u.CanRedraw, u.StderrIsTerminal, u.StdoutIsFile = true, true, true
 			u.Stdout = writerFunc(func(p []byte) (int, error) {

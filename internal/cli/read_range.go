@@ -129,17 +129,13 @@ func readProgress(ctx context.Context, client *streams.Client, reader *streams.R
 	if !o.config.SingleActive { // or else other members take a part
 		total = left(start)
 	}
-	if total == 0 && o.count == 0 {
-		return status
-	}
-	return func() string {
-		var percent uint64
+	return withPercentage(status, func() (done, of uint64) {
 		if total > 0 {
-			percent = uint64(100 * (1 - float64(min(left(reader.Stats(ctx)), total))/float64(total)))
+			done = total - min(left(reader.Stats(ctx)), total)
 		}
-		if o.count > 0 {
-			percent = max(percent, 100*printed()/o.count)
+		if n := printed(); o.count > 0 && float64(n)*float64(total) >= float64(done)*float64(o.count) {
+			return n, o.count
 		}
-		return fmt.Sprintf("%s, %d%%", status(), percent)
-	}
+		return done, total
+	})
 }
