@@ -123,6 +123,29 @@ func TestPruneDeletesOnlyTheStateOfStreamsThatAreGone(t *testing.T) {
 	})
 }
 
+func TestPruneKnowsWhatTheOtherCommandsLeave(t *testing.T) {
+	onBoth(t, func(t *testing.T, u user) {
+		u, vhost := u.alone()
+		for _, stream := range []string{"orders", "backup"} {
+			u.ok("declare", stream, "--max-age", "1h", "--partitions", "2")
+		}
+		u.typing(numbers(0, 9)).ok("publish", "orders", "--name", "p", "--resume")
+		u.ok("copy", "orders", "backup")
+		member := u.start("read", "orders", "--name", "g", "--single-active", "--follow")
+		member.stdout.await(t, "9\n")
+		before := ownStreams(t, vhost)
+		u.start(managed("prune", "--yes")...).ends(exitOK, "nothing to prune")
+		assert.Subset(t, ownStreams(t, vhost), before)
+		member.interrupt()
+		member.ends(exitOK)
+
+		u.ok("delete", "orders")
+		u.ok("delete", "backup")
+		u.ok(managed("prune", "--yes")...)
+		assert.Empty(t, ownStreams(t, vhost))
+	})
+}
+
 func TestPruneRefusesTheAPIOfAnotherBroker(t *testing.T) {
 	onBoth(t, func(t *testing.T, u user) {
 		here, hereHost := u.alone()

@@ -41,14 +41,14 @@ type lagRun struct {
 	format    string
 	openStore storeOpener
 	source    catalogSource
-	meter     backlog.Meter
+	meter     *backlog.Meter
 	// noted has the notes that --watch need not repeat.
 	noted sync.Map
 }
 
 func (a *app) lagCommand() *cobra.Command {
 	var (
-		run      = &lagRun{app: a}
+		run      = &lagRun{app: a, meter: backlog.NewMeter()}
 		watch    bool
 		interval time.Duration
 	)

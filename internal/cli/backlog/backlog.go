@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/runnel/runnel/internal/cursor"
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/scan"
@@ -23,6 +25,8 @@ const (
 	// trust is how long a time is used again unchecked. Only a stream that is created
 	// again can make it wrong.
 	trust = time.Minute
+	// atOnce bounds the partitions that a meter measures, as over AMQP each takes several channels.
+	atOnce = 32
 )
 
 // Backlog is a reader's, in one partition.
@@ -39,8 +43,12 @@ type Backlog struct {
 // Meter is safe for concurrent use. It remembers the times that it found, which spares
 // it the search over AMQP for a reader that stands still.
 type Meter struct {
+	turns *semaphore.Weighted
 	found sync.Map // of finding, by offsets.Key
 }
+
+// NewMeter returns one that knows nothing yet.
+func NewMeter() *Meter { return &Meter{turns: semaphore.NewWeighted(atOnce)} }
 
 // finding is when the first message from an offset on was stored, and when that was found out.
 type finding struct {
@@ -52,9 +60,7 @@ type finding struct {
 func (m *Meter) Measure(ctx context.Context, t transport.Transport, reader string, places []streams.Place) []Backlog {
 	backlogs := make([]Backlog, len(places))
 	_ = wake.ForEach(ctx, len(places), func(ctx context.Context, i int) error {
-		ctx, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		err := retry.Call(ctx, func() (err error) {
+		err := m.inTurn(ctx, func(ctx context.Context) (err error) {
 			backlogs[i], err = m.measure(ctx, t, reader, places[i])
 			return err
 		})
@@ -64,6 +70,16 @@ func (m *Meter) Measure(ctx context.Context, t transport.Transport, reader strin
 		return nil // one partition's failure must not end the others
 	})
 	return backlogs
+}
+
+func (m *Meter) inTurn(ctx context.Context, work func(context.Context) error) error {
+	if err := m.turns.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer m.turns.Release(1)
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return retry.Call(ctx, func() error { return work(ctx) })
 }
 
 func (m *Meter) measure(ctx context.Context, t transport.Transport, reader string, p streams.Place) (b Backlog, err error) {

@@ -27,7 +27,7 @@ type collector struct {
 	broker *connection
 	log    *slog.Logger
 	rates  rates
-	meter  backlog.Meter
+	meter  *backlog.Meter
 }
 
 // Describe names nothing, as the metrics depend on what the broker answers.

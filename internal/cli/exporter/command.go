@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 
+	"github.com/runnel/runnel/internal/cli/backlog"
 	"github.com/runnel/runnel/internal/cli/management"
 	"github.com/runnel/runnel/streams"
 )
@@ -87,7 +88,7 @@ func (o options) collector(names []string) (*collector, error) {
 	if o.timeout <= 0 {
 		return nil, invalid("--scrape-timeout must be positive")
 	}
-	c := &collector{timeout: o.timeout, vhost: o.vhost, streams: slices.Clone(names)}
+	c := &collector{timeout: o.timeout, vhost: o.vhost, streams: slices.Clone(names), meter: backlog.NewMeter()}
 	for _, reader := range o.readers {
 		i := strings.LastIndexByte(reader, '=')
 		if i < 0 || !validName(reader[i+1:]) {

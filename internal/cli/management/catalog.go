@@ -3,6 +3,7 @@ package management
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -43,6 +44,9 @@ func (c *Client) Catalog(ctx context.Context, vhost string) (*Catalog, error) {
 	// Not in pages, which skip a queue if an earlier one is deleted meanwhile.
 	var queues []Stream
 	err := catalog.list(ctx, "queues", "name,type,arguments,effective_policy_definition,policy,operator_policy", &queues)
+	if errors.Is(err, ErrNotFound) {
+		return nil, fmt.Errorf("%w; check the virtual host in the broker's URL, and that this is the management API", err)
+	}
 	if err != nil {
 		return nil, err
 	}
