@@ -129,7 +129,7 @@ func TestPruneKnowsWhatTheOtherCommandsLeave(t *testing.T) {
 		for _, stream := range []string{"orders", "backup"} {
 			u.ok("declare", stream, "--max-age", "1h", "--partitions", "2")
 		}
-		u.typing(numbers(0, 9)).ok("publish", "orders", "--name", "p", "--resume")
+		u.typing(numbers(0, 9)).ok("publish", "orders-0", "--name", "p", "--resume")
 		u.ok("copy", "orders", "backup")
 		member := u.start("read", "orders", "--name", "g", "--single-active", "--follow")
 		member.stdout.await(t, "9\n")

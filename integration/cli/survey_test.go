@@ -67,26 +67,30 @@ func TestSurveyingABroker(t *testing.T) {
 	onBoth(t, func(t *testing.T, u user) {
 		u = u.unknownBroker()
 		checkLagFindsReaders(t, u)
-		checkInfoShowsRetention(t, u)
 		checkCompletion(t, u)
 		checkList(t, u)
+		checkInfoShowsRetention(t, u) // which RabbitMQ 3.13 tells only with the counts that list has awaited
 	})
 }
 
 func checkList(t *testing.T, u user) {
 	type listed struct {
 		Stream             string
-		Offsets            *uint64
+		Offsets, Segments  *uint64
 		Readers, Producers []string
 		Partitions         []struct {
 			Keys []string `json:"binding_keys"`
 		}
 	}
+	// The broker collects the two counts separately.
+	counted := func(s listed, offsets uint64) bool {
+		return s.Segments != nil && s.Offsets != nil && *s.Offsets >= offsets
+	}
 	var all []listed
 	for deadline := time.Now().Add(patience); ; time.Sleep(250 * time.Millisecond) {
 		all = decodeLines[listed](t, u.ok(managed("list", "--format", "json")...))
 		require.Len(t, all, 3)
-		if all[2].Offsets != nil && all[1].Offsets != nil && *all[1].Offsets >= 3 && all[0].Offsets != nil && *all[0].Offsets >= 10 {
+		if counted(all[0], 10) && counted(all[1], 3) && counted(all[2], 0) {
 			break
 		}
 		require.True(t, time.Now().Before(deadline), "the broker never counted the messages")

@@ -68,6 +68,11 @@ With --management-url, also show the retention in force.`,
 			if err != nil {
 				return err
 			}
+			if catalog != nil {
+				if err := catalog.AddRetention(cmd.Context(), args[0]); err != nil {
+					a.console.Notef("runnel: warning: the retention is not known: %v", err)
+				}
+			}
 			return a.withClient(cmd.Context(), func(client *streams.Client) error {
 				extents, err := a.informed(client, catalog).Extents(cmd.Context(), args[0])
 				if err != nil {

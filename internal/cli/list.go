@@ -23,7 +23,7 @@ const streamsAtOnce = 8
 type listedStream struct {
 	Stream      string `json:"stream"`
 	SuperStream bool   `json:"super_stream"`
-	// Retention is nil if the partitions differ.
+	// Retention is nil if the partitions differ, or it is not known yet.
 	Retention *retentionReport `json:"retention"`
 	sizeReport
 	// These two are nil if they could not be found.
@@ -184,7 +184,9 @@ func listTable(listed []listedStream) string {
 		if s.Retention != nil {
 			retention = s.Retention.String()
 		}
-		if s.Segments != nil {
+		if slices.ContainsFunc(s.Partitions, func(p listedPartition) bool { return p.Retention == nil }) {
+			retention = "-"
+		} else if s.Segments != nil {
 			var full uint64
 			for _, p := range s.Partitions {
 				full += max(*p.Segments, 1) * p.Retention.SegmentBytes

@@ -19,13 +19,13 @@ type retentionReport struct {
 	OperatorPolicy string `json:"operator_policy,omitempty"`
 }
 
-// reportRetention returns nil without a catalog, or for a stream that is not in it.
+// reportRetention returns nil without a catalog, or if that does not tell.
 func reportRetention(catalog *management.Catalog, partition string) *retentionReport {
 	if catalog == nil {
 		return nil
 	}
 	stream, listed := catalog.Stream(partition)
-	if !listed {
+	if !listed || !stream.KnowsRetention() {
 		return nil
 	}
 	limits := stream.Retention()
@@ -43,7 +43,7 @@ func sharedRetention(catalog *management.Catalog, stream string) (shared *retent
 	}
 	for _, partition := range catalog.Partitions(stream) {
 		own := reportRetention(catalog, partition)
-		if shared != nil && *shared != *own {
+		if own == nil || shared != nil && *shared != *own {
 			return nil
 		}
 		shared = own

@@ -122,15 +122,26 @@ func (c *Catalog) addBindings(ctx context.Context) error {
 // AddCounts asks for the statistics of every stream, which is slow on a large broker.
 func (c *Catalog) AddCounts(ctx context.Context) error {
 	var queues []Stream
-	query := url.Values{"columns": {"name,messages,segments,consumers"}}
+	query := url.Values{"columns": {"name,messages,segments,consumers,effective_policy_definition"}}
 	err := c.api.Get(ctx, Request{Kind: "queues", VirtualHost: c.vhost, Query: query, Tag: leastTag}, &queues)
 	for _, queue := range queues {
 		if stream, listed := c.streams[queue.Name]; listed {
 			stream.Counts = queue.Counts
+			if !stream.KnowsRetention() {
+				stream.Definition = queue.Definition
+			}
 			c.streams[queue.Name] = stream
 		}
 	}
 	return err
+}
+
+// AddRetention is AddCounts, if the broker has not told a stream's retention without.
+func (c *Catalog) AddRetention(ctx context.Context, name string) error {
+	if slices.ContainsFunc(c.Partitions(name), func(partition string) bool { return !c.streams[partition].KnowsRetention() }) {
+		return c.AddCounts(ctx)
+	}
+	return nil
 }
 
 // Names returns the super streams and the streams, sorted. It includes partitions, and

@@ -37,6 +37,13 @@ type Retention struct {
 	MaxBytes, SegmentBytes uint64
 }
 
+// KnowsRetention is false for a policy whose definition is missing. RabbitMQ 3.13 gives
+// that only with the statistics.
+func (s Stream) KnowsRetention() bool {
+	definition, _ := s.Definition.(map[string]any)
+	return s.Policy == "" && s.OperatorPolicy == "" || len(definition) > 0
+}
+
 // Retention takes policies into account.
 func (s Stream) Retention() Retention {
 	text, _ := s.setting("max-age").(string)
