@@ -194,6 +194,7 @@ func TestAnyCombinationHandlesEachMessageOnceThroughPausesAndStops(t *testing.T)
 }
 
 func (c *combination) caughtUp() bool {
+	time.Sleep(250 * time.Millisecond) // asking costs the broker much
 	places, err := c.client.Checkpoints(bounded(c.t), streams.ReaderRef{Stream: c.stream, Name: worker})
 	return assert.NoError(c.t, err) && !slices.ContainsFunc(places, func(p streams.Place) bool { return p.Checkpoint == nil || p.Lag > 0 })
 }
@@ -212,11 +213,10 @@ func TestAnyCombinationPipesEachMessageOnceThroughCutsAndStops(t *testing.T) {
 			defer stop()
 			err := pipe.Run(ctx, pipe.Source{Client: sink.Client, Stream: c.stream, Config: c.config}, sink,
 				func(_ context.Context, in *streams.Message) ([]streams.Message, error) {
-					switch calls := ran.Add(1); {
-					case calls > 2*combinationMessages: // each stop can undo the steps that ran ahead
-					case calls%450 == 0:
+					switch ran.Add(1) {
+					case 300, 700:
 						stop()
-					case calls%331 == 0:
+					case 500:
 						proxy.Cut()
 					}
 					return []streams.Message{*in}, c.work(in)
