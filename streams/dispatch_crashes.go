@@ -8,6 +8,7 @@ import (
 	"github.com/runnel/runnel/internal/alarm"
 	"github.com/runnel/runnel/internal/crash"
 	"github.com/runnel/runnel/internal/retry"
+	"github.com/runnel/runnel/internal/waiting"
 	"github.com/runnel/runnel/transport"
 )
 
@@ -22,7 +23,9 @@ func (d *dispatcher) stepCountingCrashes(ctx, stop context.Context, w work) erro
 	step := w.step
 	switch {
 	case plan.Alone:
+		others := waiting.For(stop, "the other handlers to return, as a message that has crashed before is handled alone")
 		leave, err := d.gate.EnterAlone(stop)
+		others.End()
 		if err != nil {
 			return err
 		}

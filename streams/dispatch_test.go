@@ -91,6 +91,52 @@ func TestConcurrentCallersOfWaitCaughtUpShareTheirQuestions(t *testing.T) {
 	})
 }
 
+type slowLoads struct {
+	offsets.Store
+	asked atomic.Int32
+}
+
+func (s *slowLoads) Load(ctx context.Context, key offsets.Key) (offsets.Checkpoint, error) {
+	s.asked.Add(1)
+	time.Sleep(time.Millisecond)
+	return s.Store.Load(ctx, key)
+}
+
+func TestCallersOfWaitCaughtUpShareAStandbysQuestionsToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &slowLoads{Store: new(offsets.Memory)}
+		require.NoError(t, store.Save(t.Context(), offsets.Key{Stream: "s", Reader: "g"}, offsets.Checkpoint{Next: 1}))
+		standby := readerOf(t, 1, ReaderConfig{Name: "g", SingleActive: true, Store: store})
+		store.asked.Store(0)
+		var callers sync.WaitGroup
+		for range 32 {
+			callers.Go(func() { assert.NoError(t, standby.WaitCaughtUp(t.Context())) })
+		}
+		callers.Wait()
+		assert.LessOrEqual(t, store.asked.Load(), int32(2))
+	})
+}
+
+func TestTheWaitToHandleASuspectAloneIsLogged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, log := loggingClient(t, memory.New())
+		require.NoError(t, publishNamed(t, client, 1).Close())
+		store := new(offsets.Memory)
+		require.NoError(t, store.Save(t.Context(), offsets.Key{Stream: "s", Reader: "suspect"}, offsets.Checkpoint{Crashes: offsets.Crashes{Starts: 2, Calls: 1}}))
+		var running sync.WaitGroup
+		for _, name := range []string{"slow", "suspect"} {
+			reader, err := client.NewReader(t.Context(), "s", ReaderConfig{Name: name, Store: store, From: First(), Until: End(), MaxCrashes: 2})
+			require.NoError(t, err)
+			running.Go(func() {
+				assert.NoError(t, reader.Run(t.Context(), func(context.Context, *Message) error { time.Sleep(30 * time.Second); return nil }))
+			})
+			synctest.Wait()
+		}
+		running.Wait()
+		assert.Contains(t, log.String(), "waiting for the other handlers to return")
+	})
+}
+
 type slowEnds struct {
 	transport.Transport
 	asked atomic.Int32

@@ -81,7 +81,9 @@ func (p *Partition) AwaitPosition(ctx context.Context, end uint64) error {
 		if s.Active {
 			checked = p.cursor.CheckNow(checked)
 		} else if p.keeper != nil {
-			stored, err := checkpoint.Peek(ctx, p.config.Store, p.key)
+			stored, err := p.peeks.Do(ctx, func(ctx context.Context) (offsets.Checkpoint, error) {
+				return checkpoint.Peek(ctx, p.config.Store, p.key)
+			})
 			if err == nil && checkpoint.PlaceOf(stored).Position() >= end {
 				break
 			}

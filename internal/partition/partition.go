@@ -58,6 +58,7 @@ type Partition struct {
 	progress  checkpoint.Progress
 	keeper    *checkpoint.Keeper // nil without a store
 	end       cachedEnd
+	peeks     wake.Shared[offsets.Checkpoint] // for AwaitPosition
 
 	placed bool             // the cursor has a start
 	start  checkpoint.Place // messages before it were handled in an earlier run
