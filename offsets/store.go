@@ -1,8 +1,12 @@
-// Package offsets keeps the place of named readers.
+// Package offsets keeps the place of named readers, which is a [Checkpoint].
 //
 // The default [Store] is a small stream on the broker, which both protocols can
 // reach. This package also has stores in memory, in files and in the broker's
 // own offset tracking; packages redisstore and sqlstore have the others.
+//
+// A store of your own should keep the whole Checkpoint, as its JSON does, because
+// Concurrency, MaxCrashes and pipes rely on its other fields. It should also be a
+// [Swapper]. Package offsetstest checks it.
 package offsets
 
 import (

@@ -7,6 +7,13 @@
 // [Reader] delivers them in order, to a loop or a handler, and with a name keeps
 // its place across restarts. Both reconnect by themselves.
 //
+// [ProducerConfig] turns on the rest of publishing: Name and Exclusive store each
+// message once, Bundle stores many as one, and Split allows large ones.
+// [ReaderConfig] does so for reading: SingleActive shares a stream between
+// processes, Concurrency runs many handlers at once, and Retries, OnFailure and
+// MaxCrashes deal with messages that fail. To read, transform and publish exactly
+// once, use package pipe.
+//
 // Every call that takes a context returns when that context ends, except that
 // a running handler is waited for.
 package streams

@@ -5,13 +5,14 @@
 // A backend is thin. It opens links, moves batches over them, and reports a
 // broken link with a classified error. It never retries: buffering,
 // reconnecting, resending, trimming, exact filtering and checkpoints are
-// written once, in package streams. Every method that takes a context returns
+// written once, above the backends. Every method that takes a context returns
 // soon after that context ends, whatever the peer does, with an error that
 // wraps the context's.
 //
 // What only some protocols can do is an optional interface: [OffsetTracker],
 // [SequenceTracker], [Elector], [Spreader], [Binder], [Router], [Hosted], [AlarmChecker]
-// and [PartitionChecker]. A Transport that wraps another keeps them by being a [Wrapper].
+// and [PartitionChecker] for a Transport, and [Locker], [Pinger] and [Sizer] for a
+// Publisher. A Transport that wraps another keeps its own by being a [Wrapper].
 package transport
 
 import (
