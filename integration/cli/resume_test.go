@@ -77,6 +77,15 @@ func TestResumeTakesALastLineThatHasGrown(t *testing.T) {
 	})
 }
 
+func TestResumeTakesAnInputThatWasCutInsideACRLF(t *testing.T) {
+	u, _ := onNative(t).alone()
+	u.declare("events")
+	u.typing("a\r\nbc").ok(resumeImport...)
+	u.typing("a\r\nb\r\n").start(resumeImport...).ends(exitConflict)
+	u.typing("a\r\nbc\r\nd\r").ok(resumeImport...)
+	u.typing("a\r\nbc\r\nd\r\ne\r\n").start(resumeImport...).ends(exitOK, "published 1 message ")
+}
+
 func TestResumeSendsWhatOnePartitionLacksOnlyAfterTheCheck(t *testing.T) {
 	onBoth(t, func(t *testing.T, u user) {
 		u, _ = u.alone()

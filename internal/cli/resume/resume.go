@@ -73,8 +73,8 @@ type span struct {
 	want, got uint64
 	// cut, if set, is the length of the last body, which may have been stored unfinished.
 	cut *int
-	// grown is set if the input has more there.
-	grown bool
+	// grown is set if the input has more there, and ended if only the LF of a CRLF was missing.
+	grown, ended bool
 }
 
 // digestOf is a stored format. The digest of several lines is the sum of theirs.
@@ -89,8 +89,12 @@ func (s *span) add(m *streams.Message) bool {
 		return false
 	}
 	body := m.Body
-	if s.grown = m.Sequence == s.to && s.cut != nil && len(body) > *s.cut; s.grown {
-		body = body[:*s.cut]
+	switch {
+	case m.Sequence < s.to || s.cut == nil:
+	case len(body) > *s.cut:
+		body, s.grown = body[:*s.cut], true
+	case len(body) == *s.cut-1:
+		body, s.ended = append(slices.Clip(body), '\r'), true
 	}
 	s.got += digestOf(m.Sequence, m.Key, body)
 	return true
@@ -207,6 +211,8 @@ func (im *Import) conclude(ctx context.Context) error {
 	im.held = nil
 	if i := slices.IndexFunc(spans, func(s *span) bool { return s.grown }); i >= 0 {
 		im.Notef("runnel: warning: line %d has grown since it was stored, and the rest of it is not sent", spans[i].to)
+	}
+	if slices.ContainsFunc(spans, func(s *span) bool { return s.grown || s.ended }) {
 		im.Finish(ctx, false) // a later run would not expect that in the middle
 	}
 	return nil
