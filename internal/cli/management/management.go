@@ -106,6 +106,9 @@ func (c *Client) Get(ctx context.Context, r Request, result any) error {
 func (c *Client) send(ctx context.Context, method string, r Request) (*http.Response, error) {
 	address := c.root + "/api/" + r.Kind
 	for _, segment := range []string{r.VirtualHost, r.Name, r.Part} {
+		if segment == "." || segment == ".." { // the server resolves these, however they are escaped
+			return nil, fmt.Errorf("the management API has no path for the name %q: %w", segment, ErrNotFound)
+		}
 		if segment != "" {
 			address += "/" + url.PathEscape(segment)
 		}
