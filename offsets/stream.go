@@ -57,7 +57,7 @@ func NewStream(t transport.Transport) *Stream {
 }
 
 func (s *Stream) newCell(key Key) *sidestream.Cell {
-	return sidestream.For(s.transport, "checkpoint", key.Stream, key.Reader)
+	return sidestream.For(s.transport, "checkpoint", key.Stream, key.Reader).Locate(key.Stream)
 }
 
 func streamOf(key Key) string { return sidename.For("checkpoint", key.Stream, key.Reader) }

@@ -1,6 +1,7 @@
 package cli_test
 
 import (
+	"context"
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
@@ -142,6 +143,27 @@ func TestPruneKnowsWhatTheOtherCommandsLeave(t *testing.T) {
 		u.ok("delete", "orders")
 		u.ok("delete", "backup")
 		u.ok(managed("prune", "--yes")...)
+		assert.Empty(t, ownStreams(t, vhost))
+	})
+}
+
+func TestPruneKeepsTheCheckpointsOfStreamsThatLieElsewhere(t *testing.T) {
+	onBoth(t, func(t *testing.T, u user) {
+		here, vhost := u.alone()
+		there, _ := u.alone()
+		store := offsets.NewStream(here.at(sameHostAs(broker.AMQPURL(), here.url)).client().Transport())
+		there.declare("events")
+		there.typing("a\n").ok("publish", "events")
+		reader, err := there.client().NewReader(t.Context(), "events", streams.ReaderConfig{
+			Name: "r", Store: store, From: streams.First(), Until: streams.End(),
+		})
+		require.NoError(t, err)
+		require.NoError(t, reader.Run(t.Context(), func(context.Context, *streams.Message) error { return nil }))
+		require.NoError(t, reader.Close())
+
+		here.start(managed("prune", "--yes")...).ends(exitOK, "on another broker", "nothing to prune")
+		assert.Len(t, ownStreams(t, vhost), 1)
+		here.ok("offsets", "delete", "events", "r")
 		assert.Empty(t, ownStreams(t, vhost))
 	})
 }

@@ -63,15 +63,15 @@ Nor are parked messages.`,
 }
 
 func (a *app) prune(ctx context.Context, catalog *management.Catalog, t transport.Transport, format string, yes bool) error {
-	orphans, unsure, err := catalog.Orphans(ctx, t)
+	orphans, kept, err := catalog.Orphans(ctx, t)
 	if err == nil { // one disagreement casts doubt on all
 		err = wake.ForEach(ctx, len(orphans), func(ctx context.Context, i int) error { return catalog.Confirm(ctx, t, orphans[i]) })
 	}
 	if err != nil {
 		return err
 	}
-	for _, name := range unsure {
-		a.console.Notef("keeping %q: its names are shortened, and fit a stream that exists", name)
+	for _, k := range kept {
+		a.console.Notef("keeping %q: %s", k.Queue, k.Why)
 	}
 	if len(orphans) == 0 {
 		a.console.Notef("nothing to prune")

@@ -37,6 +37,7 @@ type Cell struct {
 	stream    string
 	id        string
 	label     Label
+	unlocated string // a stream to look for
 
 	lock     wake.Lock // is held across I/O
 	link     transport.Publisher
@@ -265,6 +266,7 @@ func (c *Cell) follow(ctx context.Context, wait time.Duration, visit func(r reco
 
 func (c *Cell) append(ctx context.Context, r record) error {
 	defer waiting.For(ctx, "the broker to confirm a record, which it does not during an alarm or without a quorum", "record", c.stream).End()
+	c.locate(ctx)
 	r.Version, r.Label = version, c.label
 	body, err := json.Marshal(r)
 	if err != nil {

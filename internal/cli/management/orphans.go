@@ -26,15 +26,21 @@ type Orphan struct {
 	Owner sidename.Owner
 }
 
+// Kept is a side stream that only looks like an orphan.
+type Kept struct{ Queue, Why string }
+
 // ErrDisagree is a stream that the broker has, and the API does not list.
 var ErrDisagree = errors.New("the management API and the broker's URL disagree")
 
 // Orphans finds the side streams that can belong to no stream in the catalog, and
-// writes nothing. Unsure are those that may, as far as their shortened names tell.
-func (c *Catalog) Orphans(ctx context.Context, t transport.Transport) (orphans []Orphan, unsure []string, err error) {
+// writes nothing. Kept are those that may be in use all the same.
+func (c *Catalog) Orphans(ctx context.Context, t transport.Transport) (orphans []Orphan, kept []Kept, err error) {
 	verdicts, owners := make([]verdict, len(c.sides)), make([]sidename.Owner, len(c.sides))
 	err = retry.Each(ctx, len(c.sides), func(ctx context.Context, i int) (err error) {
 		verdicts[i], owners[i], err = c.judge(ctx, t, c.sides[i])
+		if err == nil && verdicts[i] == orphaned && c.sides[i].Kind == "checkpoint" {
+			verdicts[i], err = judgeLabel(ctx, t, c.sides[i])
+		}
 		return err
 	})
 	if err != nil {
@@ -45,11 +51,13 @@ func (c *Catalog) Orphans(ctx context.Context, t transport.Transport) (orphans [
 		case orphaned:
 			orphans = append(orphans, Orphan{side, owners[i]})
 		case undecided:
-			unsure = append(unsure, side.Queue)
+			kept = append(kept, Kept{side.Queue, "its names are shortened, and fit a stream that exists"})
+		case elsewhere:
+			kept = append(kept, Kept{side.Queue, "it is the checkpoint of a stream on another broker or virtual host"})
 		case keep:
 		}
 	}
-	return orphans, unsure, nil
+	return orphans, kept, nil
 }
 
 type verdict int
@@ -57,6 +65,7 @@ type verdict int
 const (
 	keep verdict = iota
 	undecided
+	elsewhere
 	orphaned
 )
 
@@ -81,6 +90,18 @@ func (c *Catalog) judge(ctx context.Context, t transport.Transport, side sidenam
 		}
 	}
 	return result, owner, nil
+}
+
+// judgeLabel is for a checkpoint whose stream is not here, and may never have been.
+func judgeLabel(ctx context.Context, t transport.Transport, side sidename.Side) (verdict, error) {
+	switch label, err := sidestream.ReadLabel(ctx, t, side.Queue); {
+	case label.Elsewhere:
+		return elsewhere, nil
+	case err == nil, errors.Is(err, transport.ErrStreamNotFound), errors.Is(err, sidestream.ErrBadRecord):
+		return orphaned, nil
+	default:
+		return keep, fmt.Errorf("read %q: %w", side.Queue, err)
+	}
 }
 
 // owner is ownerByName, and otherwise goes by the side stream's label.
