@@ -97,18 +97,15 @@ others would then change places. Some partitions can be recognised only with
 	return cmd
 }
 
-// refusePartition fails if a stream is known to be a partition. Only a --management-url that
-// is given must answer, as the variable may be set for other commands.
+// refusePartition fails if a stream is known to be a partition.
 func (a *app) refusePartition(cmd *cobra.Command, client *streams.Client, source catalogSource, stream string) error {
-	var supers []string
-	catalog, err := source(cmd.Context())
-	switch {
-	case err == nil:
-		supers = catalog.SuperStreamsOf(stream)
-	case cmd.Flags().Changed("management-url"):
+	catalog, err := a.optionalCatalog(cmd, source)
+	if err != nil {
 		return err
-	case !errors.Is(err, errNoManagement):
-		a.console.Notef("runnel: warning: %v", err)
+	}
+	var supers []string
+	if catalog != nil {
+		supers = catalog.SuperStreamsOf(stream)
 	}
 	if len(supers) == 0 { // the API may be another broker's
 		var exchange string
