@@ -9,6 +9,7 @@ import (
 
 	"github.com/runnel/runnel/internal/checkpoint"
 	"github.com/runnel/runnel/internal/cursor"
+	"github.com/runnel/runnel/internal/deadletter"
 	"github.com/runnel/runnel/internal/pipeformat"
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/offsets"
@@ -51,6 +52,9 @@ type SkipConfig struct {
 	// Filters and MatchUnfiltered must be the reader's, since they decide which message is next.
 	Filters         []string
 	MatchUnfiltered bool
+	// OwnCopies is for a place in STREAM.parked or STREAM.dlq whose reader passes over the
+	// copies that other readers made, as one with Parked does.
+	OwnCopies bool
 	// DryRun only finds the message, and writes nothing.
 	DryRun bool
 }
@@ -144,15 +148,19 @@ func (c *Client) readOne(ctx context.Context, key offsets.Key, from offsets.Chec
 		return nil, to, err
 	}
 	defer reader.Close()
+	note, isOthers := from.Note, deadletter.NotFor(deadletter.Parker(key.Reader))
 	for m, err := range reader.Messages(ctx) {
-		if err == nil {
-			err = reader.Commit(ctx, m)
-		}
 		if err != nil {
 			return nil, to, err
 		}
+		if note = noteAfter(note, m); config.OwnCopies && isOthers(m) {
+			continue
+		}
+		if err := reader.Commit(ctx, m); err != nil {
+			return nil, to, err
+		}
 		to, err = scratch.Load(ctx, key)
-		to.Note = noteAfter(from.Note, m)
+		to.Note = note
 		if crashed := from.Crashes; cmp.Or(cmp.Compare(crashed.Offset, m.Offset), cmp.Compare(crashed.Index, m.Index)) > 0 {
 			to.Crashes = crashed // they count against a later message
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel/runnel/integration/released"
 	"github.com/runnel/runnel/streams"
 )
 
@@ -120,4 +121,34 @@ func TestACopyThatFollowsCarriesReadersOfEachPartition(t *testing.T) {
 		require.Len(t, want, 70)
 		assert.Equal(t, want, sortedFields(to.ok("read", "orders", "--name", "r")))
 	})
+}
+
+func TestCopyCarriesAReaderAmongTheMessagesOfItsOwnSource(t *testing.T) {
+	acrossBoth(t, func(t *testing.T, first, to user, _ string) {
+		second, _ := first.alone()
+		second.EnvironmentToURL = to.url
+		for _, u := range []user{first, second, to} {
+			u.declare("events")
+		}
+		first.typing(numbers(1, 300)).ok("publish", "events")
+		first.ok("copy", "events", "events")
+		second.typing(numbers(1001, 1010)).ok("publish", "events")
+		second.ok("read", "events", "--name", "r", "--count", "4")
+		second.ok("copy", "events", "events", "--force", "--reader", "r")
+		assert.Equal(t, numbers(1005, 1010), to.ok("read", "events", "--name", "r"))
+	})
+}
+
+func TestCopyFailsIfItCannotCarryAllReaders(t *testing.T) {
+	t.Parallel()
+	u, _ := user{t: t, url: broker.AMQPURL()}.alone()
+	long := strings.Repeat("long", 13)
+	u.declare("events")
+	u.declare("backup")
+	u.typing("a\nb\n").ok("publish", "events")
+	released.Run(t, "", released.Command(t), "offsets", "set", "events", long, "1", "--url", u.url)
+	u.start("copy", "events", "backup", "--readers", "--reader", long).ends(exitUsage, "--management-url")
+	u.start(managed("copy", "events", "backup", "--readers")...).ends(exitConflict, "was not carried over")
+	u.ok(managed("copy", "events", "backup", "--readers", "--reader", long)...)
+	assert.Equal(t, "b\n", u.ok("read", "backup", "--name", long))
 }

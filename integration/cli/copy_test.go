@@ -169,9 +169,30 @@ func TestCopyTellsDestinationsApart(t *testing.T) {
 		assert.Equal(t, "a\nb\n", first.ok("read", "events"))
 
 		from.ok("offsets", "delete", "events", copyName.FindString(refused.stderr.String()))
-		from.start("copy", "events", "events", "--to-url", second.url).ends(exitOK, "not from this copy")
+		from.start("copy", "events", "events", "--to-url", second.url, "--force").ends(exitOK, "not from this copy")
 		assert.Equal(t, "own\na\nb\n", second.ok("read", "events"))
 	})
+}
+
+func TestCopyDoesNotStartOverWithoutItsCheckpoint(t *testing.T) {
+	acrossBoth(t, func(t *testing.T, from, to user, _ string) {
+		from.declare("events")
+		to.declare("events")
+		from.typing("a\nb\n").ok("publish", "events")
+		from.ok("copy", "events", "events", "--store", "file:"+t.TempDir())
+		from.start("copy", "events", "events").ends(exitConflict, "--store", "--force")
+		assert.Equal(t, "a\nb\n", to.ok("read", "events"))
+		for range 2 {
+			from.ok("copy", "events", "events", "--force")
+		}
+		assert.Equal(t, "a\nb\na\nb\n", to.ok("read", "events"))
+	})
+}
+
+func TestCopyQuotesNamesInTheCommandThatItSuggests(t *testing.T) {
+	u, _ := onNative(t).alone()
+	u.declare("geo", "--binding-keys", "$(a),b")
+	u.start("copy", "geo", "it's").ends(exitNotFound, `runnel declare 'it'\''s' --max-age AGE --binding-keys '$(a),b'`)
 }
 
 // smallRetention keeps about four of overflow's lines.

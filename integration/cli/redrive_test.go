@@ -65,10 +65,10 @@ func TestRedriveKeepsItsPlaceAtAFailure(t *testing.T) {
 		to.declare("rest")
 		from.typing("emea:1\nmars:2\namer:3\n").ok("publish", "orders", "--key-separator", ":")
 		from.setAside("orders", "billing", streams.Park)
-		redrive := []string{"redrive", "orders", "billing", "geo", "--binding-keys", "geo=emea,amer"}
+		redrive := []string{"redrive", "orders", "billing", "geo", "--binding-keys", "geo=emea,amer", "--to-env"}
 		from.start(redrive...).ends(exitUsage, "--route key")
 		from.start(append(redrive, "--route", "key")...).ends(exitBadInput, `"mars" has no binding`, "sent 1 message ")
-		from.ok("redrive", "orders", "billing", "rest")
+		from.ok("redrive", "orders", "billing", "rest", "--to-env")
 		assert.Equal(t, "1\n", to.ok("read", "geo-emea"))
 		assert.Equal(t, "2\n3\n", to.ok("read", "rest"))
 	})
@@ -108,5 +108,39 @@ func TestRedriveReturnsAMessageToItsPartition(t *testing.T) {
 		u.ok("offsets", "delete", "geo.parked", "billing")
 		u.ok("redrive", "geo", "billing", "spread")
 		assert.ElementsMatch(t, []string{"e1", "e2", "a1"}, strings.Fields(u.ok("read", "spread")))
+	})
+}
+
+func TestRedriveIgnoresTheVariableOfACopy(t *testing.T) {
+	acrossBoth(t, func(t *testing.T, from, to user, _ string) {
+		from.declare("orders")
+		to.declare("orders")
+		from.typing("a\n").ok("publish", "orders")
+		from.setAside("orders", "billing", streams.Park)
+		to.start("redrive", "orders", "billing", "orders", "--to-env").ends(exitUsage, "RUNNEL_TO_URL")
+		from.start("redrive", "orders", "billing", "orders").ends(exitOK, "only with --to-env")
+		assert.Equal(t, "a\na\n", from.ok("read", "orders"))
+	})
+}
+
+func TestSkipTellsAReadersCopiesFromAnothers(t *testing.T) {
+	onBoth(t, func(t *testing.T, u user) {
+		u, _ = u.alone()
+		u.declare("orders")
+		u.declare("retry")
+		u.typing(numbers(1, 3)).ok("publish", "orders")
+		u.setAside("orders", "search", streams.Park)
+		u.setAside("orders", "billing", streams.Park)
+		for _, reader := range []string{"billing", "audit"} {
+			u.ok("offsets", "set", "orders.parked", reader, "first")
+			u.start("offsets", "skip", "orders.parked", reader).ends(exitUsage, `"search"`, "--own-copies")
+		}
+		u.ok("offsets", "skip", "orders.parked", "billing", "--own-copies")
+		u.ok("offsets", "skip", "orders.parked", "billing") // the next is its own
+		u.ok("redrive", "orders", "billing", "retry")
+		assert.Equal(t, "3\n", u.ok("read", "retry"))
+
+		u.ok("offsets", "skip", "orders.parked", "audit", "--own-copies=false")
+		assert.Equal(t, "2\n3\n1\n2\n3\n", u.ok("read", "orders.parked", "--name", "audit"))
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel/runnel/integration/released"
+	"github.com/runnel/runnel/internal/cli"
 )
 
 // stores are the values of --store that the user's protocol has.
@@ -83,6 +84,36 @@ func TestOffsetsSetWarnsOfAReaderThatWillNotGiveWay(t *testing.T) {
 			stream = u.streamOf("a\n")
 			u.ok("read", stream, "--name", "r", "--store", "server")
 			u.start("offsets", "set", stream, "r", "first").ends(exitOK, warning)
+		}
+	})
+}
+
+// onNote is a standard error that calls a function before it takes a certain note.
+type onNote struct {
+	syncBuffer
+	note string
+	call func()
+}
+
+func (w *onNote) Write(p []byte) (int, error) {
+	if strings.Contains(string(p), w.note) {
+		w.call()
+	}
+	return w.syncBuffer.Write(p)
+}
+
+func TestAChangeThatTheReleasedVersionOverwritesFails(t *testing.T) {
+	runnel := released.Command(t)
+	onBoth(t, func(t *testing.T, u user) {
+		stream := u.streamOf(numbers(0, 9))
+		readOn := func() { released.Run(t, "", runnel, "read", stream, "--name", "r", "--count", "1", "--url", u.url) }
+		readOn()
+		for _, change := range [][]string{{"set", stream, "r", "5"}, {"skip", stream, "r"}, {"delete", stream, "r"}} {
+			stdout, stderr := new(syncBuffer), &onNote{note: "whether it overwrites", call: readOn}
+			code := cli.Run(t.Context(), append([]string{"offsets"}, change...), cli.Process{Stdout: stdout, Stderr: stderr, EnvironmentURL: u.url})
+			assert.Equal(t, exitConflict, code, change)
+			assert.Contains(t, stderr.String(), "has overwritten the change")
+			assert.Empty(t, stdout.String())
 		}
 	})
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/runnel/runnel/internal/cli/console"
 	"github.com/runnel/runnel/internal/cli/transfer"
 	"github.com/runnel/runnel/streams"
 	"github.com/runnel/runnel/transport"
@@ -16,8 +17,8 @@ import (
 
 type copyOptions struct {
 	transferOptions
-	follow  bool
-	readers readerChoice
+	follow, force bool
+	readers       readerChoice
 }
 
 func (a *app) copyCommand() *cobra.Command {
@@ -41,6 +42,7 @@ in the destination with the first message that it has not handled. Stop them fir
 		Args:              arguments("SOURCE", "DESTINATION"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			o.fromEnvironment = true
 			err := a.withBothEnds(cmd.Context(), args[0], args[1], o.transferOptions, func(config transfer.Config) error {
 				return a.copy(cmd.Context(), config, o)
 			})
@@ -50,8 +52,9 @@ in the destination with the first message that it has not handled. Stop them fir
 			return err
 		},
 	}
-	o.addTo(cmd)
+	o.addTo(cmd, "$"+toURLVariable+", or else the source's")
 	cmd.Flags().BoolVarP(&o.follow, "follow", "f", false, "wait for more messages at the end")
+	cmd.Flags().BoolVar(&o.force, "force", false, "copy everything if an earlier copy's checkpoint is gone")
 	a.readerChoiceFlags(cmd, &o.readers)
 	return cmd
 }
@@ -60,12 +63,13 @@ func (a *app) copy(ctx context.Context, config transfer.Config, o copyOptions) e
 	c, err := transfer.NewCopy(ctx, config)
 	if missing, is := errors.AsType[*transfer.NoDestination](err); is && !errors.Is(err, streams.ErrNotStream) {
 		return fmt.Errorf("%w\nto create it with the retention that you want, run this on its broker: runnel declare %s --max-age AGE%s",
-			err, config.To.Stream, layoutFlags(config.From.Stream, missing.Partitions))
+			err, console.ShellWord(config.To.Stream), layoutFlags(config.From.Stream, missing.Partitions))
 	}
 	if err != nil {
 		return err
 	}
-	readers, err := a.chooseReaders(ctx, c, o.readers)
+	c.Force = o.force
+	readers, unknown, err := a.chooseReaders(ctx, c, o.readers)
 	if err != nil {
 		return err
 	}
@@ -91,7 +95,12 @@ func (a *app) copy(ctx context.Context, config transfer.Config, o copyOptions) e
 	if err := a.reportTransfer(err, "copied", &c.Counts, config.To.Stream); err != nil {
 		return err
 	}
-	return a.carryReaders(ctx, c, readers, stopped)
+	err = a.carryReaders(ctx, c, readers, stopped)
+	for _, short := range unknown {
+		err = errors.Join(err, withCode(exitConflict, fmt.Errorf("the reader %q was not carried over, as the broker has only this short form of its name; "+
+			"give it in full with --reader", short)))
+	}
+	return err
 }
 
 // layoutFlags returns those of declare for a stream with the same partitions.
@@ -108,5 +117,5 @@ func layoutFlags(stream string, partitions []string) string {
 	case numbered:
 		return fmt.Sprintf(" --partitions %d", len(partitions))
 	}
-	return " --binding-keys " + strings.Join(keys, ",")
+	return " --binding-keys " + console.ShellWord(strings.Join(keys, ","))
 }

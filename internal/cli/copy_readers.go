@@ -9,7 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/runnel/runnel/internal/cli/management"
 	"github.com/runnel/runnel/internal/cli/transfer"
+	"github.com/runnel/runnel/internal/sidename"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/streams"
 )
@@ -27,18 +29,22 @@ func (a *app) readerChoiceFlags(cmd *cobra.Command, choice *readerChoice) {
 	choice.catalog = a.catalogFlag(cmd)
 }
 
-// chooseReaders comes before the copy, so that a mistake shows at once.
-func (a *app) chooseReaders(ctx context.Context, c *transfer.Copy, choice readerChoice) (readers []streams.ReaderRef, err error) {
+// chooseReaders comes before the copy, so that a mistake shows at once. It also returns the
+// shortened names of readers that are asked for and cannot be carried.
+func (a *app) chooseReaders(ctx context.Context, c *transfer.Copy, choice readerChoice) (readers []streams.ReaderRef, unknown []string, err error) {
 	if !choice.all && len(choice.names) == 0 {
-		return nil, nil
+		return nil, nil, nil
 	}
 	if err := c.CheckCarry(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if choice.all {
-		if readers, err = a.listReaders(ctx, c, choice); err != nil {
-			return nil, err
+		users, err := sourceUsers(ctx, c, choice.catalog)
+		if err != nil {
+			return nil, nil, err
 		}
+		readers = slices.DeleteFunc(users.Readers, func(r streams.ReaderRef) bool { return transfer.IsCopyName(r.Name) })
+		unknown = users.UnknownReaders
 	}
 	for _, name := range choice.names {
 		reader := streams.ReaderRef{Stream: c.From.Stream, Name: name}
@@ -46,33 +52,29 @@ func (a *app) chooseReaders(ctx context.Context, c *transfer.Copy, choice reader
 			continue
 		}
 		if found, err := c.HasPlace(ctx, reader); err != nil {
-			return nil, err
+			return nil, nil, err
 		} else if !found {
-			return nil, usagef("--reader %q has no checkpoint in %q, in the default store", name, c.From.Stream)
+			return nil, nil, usagef("--reader %q has no checkpoint in %q, in the default store", name, c.From.Stream)
 		}
 		readers = append(readers, reader)
+		unknown = slices.DeleteFunc(unknown, func(short string) bool { return short == sidename.Shorten(name) })
 	}
-	if len(readers) == 0 {
-		a.console.Notef("%q has no named readers", c.From.Stream)
+	if len(readers)+len(unknown) == 0 {
+		a.console.Notef("%q has no named readers; check that the management API is that of the source's broker", c.From.Stream)
 	}
-	return readers, nil
+	return readers, unknown, nil
 }
 
-func (a *app) listReaders(ctx context.Context, c *transfer.Copy, choice readerChoice) ([]streams.ReaderRef, error) {
-	catalog, err := choice.catalog(ctx)
-	switch unavailable := errors.Is(err, errNoManagement); {
-	case unavailable && len(choice.names) > 0:
-		return nil, nil
-	case unavailable:
-		return nil, fmt.Errorf("--readers: %w; or name each with --reader", err)
-	case err != nil:
-		return nil, err
+func sourceUsers(ctx context.Context, c *transfer.Copy, source catalogSource) (management.Users, error) {
+	catalog, err := source(ctx)
+	if errors.Is(err, errNoManagement) {
+		err = fmt.Errorf("--readers: %w; or instead name each with --reader", err)
+	}
+	if err != nil {
+		return management.Users{}, err
 	}
 	users, err := catalog.Users(ctx, c.From.Client.Transport(), c.From.Stream)
-	for _, name := range users.UnknownReaders {
-		a.console.Notef("runnel: warning: the broker has only a short form of one reader's name, %q; give it in full with --reader", name)
-	}
-	return slices.DeleteFunc(users.Readers, func(r streams.ReaderRef) bool { return transfer.IsCopyName(r.Name) }), err
+	return users, withManagementCode(err)
 }
 
 const (

@@ -25,13 +25,12 @@ type placeReport struct {
 	pastEnd bool
 }
 
-func reportPlaces(ctx context.Context, client *streams.Client, ref streams.ReaderRef) ([]placeReport, error) {
-	places, err := client.Checkpoints(ctx, ref)
+func reportPlaces(reader string, places []streams.Place) []placeReport {
 	reports := make([]placeReport, len(places))
 	for i, place := range places {
-		reports[i] = reportPlace(ref.Name, place)
+		reports[i] = reportPlace(reader, place)
 	}
-	return reports, err
+	return reports
 }
 
 func reportPlace(reader string, place streams.Place) placeReport {
@@ -54,35 +53,23 @@ func (r placeReport) nextCell() any {
 	return r.Next
 }
 
-// showPlaces adds a warning for each lag of zero that is no good news.
-func (a *app) showPlaces(format, table string, reports []placeReport) error {
-	err := show(a, format, table, reports...)
-	for _, r := range reports {
-		a.warnIfPastEnd(r)
-	}
-	return err
-}
-
+// warnIfPastEnd tells of a lag of zero that is no good news.
 func (a *app) warnIfPastEnd(r placeReport) {
 	if r.pastEnd {
 		a.console.Notef("runnel: warning: %q is at offset %d, past the end of %q: it was set too far, or the stream was created again", r.Reader, *r.Next, r.Stream)
 	}
 }
 
-// placeTable has a row for each report, and a total for each reader of several
-// partitions. A reader's reports are next to each other.
+// placeTable has a row for each of a reader's reports, and a total if there are several.
 func placeTable(reports []placeReport) string {
 	t := newTable("READER", "STREAM", "FIRST", "LAST", "NEXT", "LAG")
-	var total, rows uint64
-	for i, r := range reports {
+	var total uint64
+	for _, r := range reports {
 		t.add(r.Reader, r.Stream, r.First, r.Last, r.nextCell(), r.Lag)
-		total, rows = total+r.Lag, rows+1
-		if i+1 == len(reports) || reports[i+1].Reader != r.Reader {
-			if rows > 1 {
-				t.add(r.Reader, "(total)", "", "", "", total)
-			}
-			total, rows = 0, 0
-		}
+		total += r.Lag
+	}
+	if len(reports) > 1 {
+		t.add(reports[0].Reader, "(total)", "", "", "", total)
 	}
 	return t.String()
 }
@@ -116,11 +103,16 @@ func (a *app) offsetsGetCommand() *cobra.Command {
 	}
 	reportFlag(cmd, &format)
 	return a.onReader(cmd, func(ctx context.Context, client *streams.Client, ref streams.ReaderRef) error {
-		reports, err := reportPlaces(ctx, client, ref)
+		places, err := client.Checkpoints(ctx, ref)
 		if err != nil {
 			return err
 		}
-		return a.showPlaces(format, placeTable(reports), reports)
+		reports := reportPlaces(ref.Name, places)
+		err = show(a, format, placeTable(reports), reports...)
+		for _, r := range reports {
+			a.warnIfPastEnd(r)
+		}
+		return err
 	})
 }
 

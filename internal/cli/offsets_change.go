@@ -11,8 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/runnel/runnel/internal/cli/notation"
-	"github.com/runnel/runnel/internal/sidename"
-	"github.com/runnel/runnel/internal/sidestream"
+	"github.com/runnel/runnel/internal/deadletter"
 	"github.com/runnel/runnel/streams"
 )
 
@@ -62,7 +61,7 @@ The old place goes to standard error, and the new one to standard output.
 	}
 	o.addTo(cmd)
 	return a.onReader(cmd, func(ctx context.Context, client *streams.Client, ref streams.ReaderRef) error {
-		before, err := a.oldPlaces(ctx, client, ref)
+		before, watched, err := a.oldPlaces(ctx, client, ref)
 		if err != nil {
 			return err
 		}
@@ -71,6 +70,9 @@ The old place goes to standard error, and the new one to standard output.
 			after, err = client.Locate(ctx, ref.Stream, to)
 		} else if err = client.SetCheckpoint(ctx, ref, to); err == nil {
 			after, err = client.Checkpoints(ctx, ref)
+		}
+		if err == nil && !o.dryRun {
+			err = a.checkChangeHolds(ctx, client, ref.Name, watched)
 		}
 		if err != nil {
 			return err
@@ -90,28 +92,14 @@ The old place goes to standard error, and the new one to standard output.
 }
 
 // oldPlaces returns none for a checkpoint that cannot be read, as changing it is the remedy.
-func (a *app) oldPlaces(ctx context.Context, client *streams.Client, ref streams.ReaderRef) ([]streams.Place, error) {
+// It also returns the partitions where a reader may take no notice of the change.
+func (a *app) oldPlaces(ctx context.Context, client *streams.Client, ref streams.ReaderRef) (_ []streams.Place, watched []string, _ error) {
 	places, err := client.Checkpoints(ctx, ref)
-	if i := slices.IndexFunc(places, hasCheckpoint); i >= 0 {
-		a.warnIfUnfenced(ctx, client, ref, places[i].Stream)
-	}
 	if err == nil || ctx.Err() != nil || isAny(err, streams.ErrStreamNotFound, streams.ErrInvalidConfig, streams.ErrUnavailable) {
-		return places, err
+		return places, a.warnIfUnfenced(ctx, client, ref, places), err
 	}
 	a.console.Notef("runnel: warning: the old place is not known: %v", err)
-	return nil, nil
-}
-
-// warnIfUnfenced tells of a reader with a checkpoint that will not look for a change to the
-// default store. Whether it is running cannot be known.
-func (a *app) warnIfUnfenced(ctx context.Context, client *streams.Client, ref streams.ReaderRef, partition string) {
-	if ref.Store != nil {
-		return
-	}
-	if owned, err := sidestream.New(client.Transport(), sidename.For("checkpoint", partition, ref.Name)).Owned(ctx); err == nil && !owned {
-		a.console.Notef("runnel: warning: this checkpoint was last saved by Runnel's first release, by another library or with --store server; "+
-			"if %q is still running so, it takes no notice of the change, so stop it and do this again", ref.Name)
-	}
+	return nil, nil, nil
 }
 
 func hasCheckpoint(p streams.Place) bool { return p.Checkpoint != nil }
@@ -141,10 +129,7 @@ func (a *app) warnOfPosition(text string, extent streams.Extent) {
 }
 
 func (a *app) showChange(format, reader string, places []streams.Place) error {
-	reports := make([]placeReport, len(places))
-	for i, place := range places {
-		reports[i] = reportPlace(reader, place)
-	}
+	reports := reportPlaces(reader, places)
 	return show(a, format, placeTable(reports), reports...)
 }
 
@@ -193,14 +178,22 @@ partition as STREAM, unless the reader is behind in only one.
 	o.addTo(cmd)
 	cmd.Flags().StringArrayVar(&config.Filters, "filter", nil, "a filter `VALUE` of the reader's; may be repeated")
 	cmd.Flags().BoolVar(&config.MatchUnfiltered, "match-unfiltered", false, "the reader also takes messages that have no filter value")
+	cmd.Flags().BoolVar(&config.OwnCopies, "own-copies", false, "in STREAM.parked or STREAM.dlq, the reader takes only the copies that it made, as redrive does")
 	return a.onReader(cmd, func(ctx context.Context, client *streams.Client, ref streams.ReaderRef) error {
 		config.DryRun = o.dryRun
-		if _, err := a.oldPlaces(ctx, client, ref); err != nil { // for its warnings
+		_, watched, err := a.oldPlaces(ctx, client, ref)
+		if err == nil && !cmd.Flags().Changed("own-copies") {
+			err = refuseOthersCopy(ctx, client, ref, config)
+		}
+		if err != nil {
 			return err
 		}
 		skipped, err := client.SkipMessage(ctx, ref, config)
 		if errors.Is(err, streams.ErrFenced) {
 			return fmt.Errorf("%w; the reader is making progress, so nothing was skipped", err)
+		}
+		if err == nil && !o.dryRun {
+			err = a.checkChangeHolds(ctx, client, ref.Name, slices.DeleteFunc(watched, func(name string) bool { return name != skipped.After.Stream }))
 		}
 		if err != nil {
 			return err
@@ -209,6 +202,23 @@ partition as STREAM, unless the reader is behind in only one.
 		a.console.Notef("%s %q in %q from %s", o.verb("moved", "move"), ref.Name, skipped.Before.Stream, placeText(skipped.Before))
 		return a.showChange(o.format, ref.Name, []streams.Place{skipped.After})
 	})
+}
+
+// refuseOthersCopy asks which kind of reader it is, where that decides which message is next.
+func refuseOthersCopy(ctx context.Context, client *streams.Client, ref streams.ReaderRef, config streams.SkipConfig) error {
+	if !strings.HasSuffix(ref.Stream, deadletter.Parked) && !strings.HasSuffix(ref.Stream, deadletter.Rejected) {
+		return nil
+	}
+	config.DryRun = true
+	next, err := client.SkipMessage(ctx, ref, config)
+	if err != nil {
+		return err
+	}
+	if parker, isCopy := next.Message.Headers[deadletter.ReaderHeader].(string); isCopy && parker != deadletter.Parker(ref.Name) {
+		return usagef("the next message in %q was set aside by the reader %q; add --own-copies if %q passes over it, "+
+			"as redrive and a reader with Parked do, or --own-copies=false if it reads them all", ref.Stream, parker, ref.Name)
+	}
+	return nil
 }
 
 func describeMessage(m *streams.Message) string {
@@ -240,12 +250,14 @@ super stream by naming each partition.
 	}
 	o.addTo(cmd)
 	return a.onReader(cmd, func(ctx context.Context, client *streams.Client, ref streams.ReaderRef) error {
-		before, err := a.oldPlaces(ctx, client, ref)
+		before, watched, err := a.oldPlaces(ctx, client, ref)
 		if errors.Is(err, streams.ErrStreamNotFound) {
 			err = nil
 		}
 		if err == nil && !o.dryRun {
-			err = client.DeleteCheckpoint(ctx, ref)
+			if err = client.DeleteCheckpoint(ctx, ref); err == nil {
+				err = a.checkChangeHolds(ctx, client, ref.Name, watched)
+			}
 		}
 		if err != nil {
 			return err

@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/runnel/runnel/internal/cli/transfer"
+	"github.com/runnel/runnel/internal/deadletter"
 )
 
 func (a *app) redriveCommand() *cobra.Command {
@@ -29,7 +30,13 @@ DESTINATION may be STREAM itself. Then all its readers get the messages again.`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if redrive.Reader = args[1]; redrive.Reader == "" {
-				return usagef("READER is empty; write %s for the readers without a name", transfer.Unnamed)
+				return usagef("READER is empty; write %s for the readers without a name", deadletter.Unnamed)
+			}
+			switch set := a.EnvironmentToURL != ""; {
+			case o.fromEnvironment && !set:
+				return usagef("--to-env needs %s", toURLVariable)
+			case set && !o.fromEnvironment && o.toURL == "": // it may be left over from a copy
+				a.console.Notef("the destination is on the source's broker, as %s counts only with --to-env", toURLVariable)
 			}
 			return a.withBothEnds(cmd.Context(), args[0], args[2], o, func(config transfer.Config) error {
 				redrive.Config = config
@@ -44,7 +51,9 @@ DESTINATION may be STREAM itself. Then all its readers get the messages again.`,
 			})
 		},
 	}
-	o.addTo(cmd)
+	o.addTo(cmd, "the source's")
+	cmd.Flags().BoolVar(&o.fromEnvironment, "to-env", false, "take that URL from $"+toURLVariable+", to keep its password out of the arguments")
+	cmd.MarkFlagsMutuallyExclusive("to-url", "to-env")
 	cmd.Flags().BoolVar(&redrive.Rejected, "rejected", false, "send the rejected messages, from STREAM.dlq")
 	routeFlag(cmd, &redrive.Route)
 	return cmd

@@ -18,12 +18,14 @@ const toURLVariable = "RUNNEL_TO_URL"
 type transferOptions struct {
 	config transfer.Config
 	toURL  string
-	store  storeOpener
+	// fromEnvironment lets the variable stand in for toURL.
+	fromEnvironment bool
+	store           storeOpener
 }
 
-func (o *transferOptions) addTo(cmd *cobra.Command) {
+func (o *transferOptions) addTo(cmd *cobra.Command, defaultBroker string) {
 	flags := cmd.Flags()
-	flags.Var(parsed(&o.toURL, nonEmpty), "to-url", "the `URL` of the destination's broker (default $"+toURLVariable+", or else the source's)")
+	flags.Var(parsed(&o.toURL, nonEmpty), "to-url", "the `URL` of the destination's broker (default "+defaultBroker+")")
 	suggest(cmd, "to-url")
 	storeFlag(cmd, &o.store)
 	flags.BoolVar(&o.config.SkipExpired, "skip-expired", false, "carry on if retention has removed messages that were not yet sent")
@@ -42,7 +44,10 @@ func (a *app) withBothEnds(ctx context.Context, from, to string, o transferOptio
 		if config.Store, err = o.store(client); err != nil {
 			return err
 		}
-		url := cmp.Or(o.toURL, a.EnvironmentToURL)
+		url := o.toURL
+		if o.fromEnvironment {
+			url = cmp.Or(url, a.EnvironmentToURL)
+		}
 		if url == "" {
 			return work(config)
 		}

@@ -22,6 +22,17 @@ const (
 	ReplaysHeader = "runnel-replays"
 )
 
+// Unnamed is the name of the checkpoint for the copies that readers without a name made.
+const Unnamed = "-"
+
+// Parker returns the ReaderHeader of the copies that go with a checkpoint's name.
+func Parker(name string) string {
+	if name == Unnamed {
+		return ""
+	}
+	return name
+}
+
 // identity is what two copies have in common if a crash made the second.
 type identity struct {
 	stream               string

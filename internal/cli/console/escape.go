@@ -42,6 +42,16 @@ func AppendEscaped(dst, text []byte, keep string) []byte {
 // Escape returns text as one safe line.
 func Escape(text string) string { return string(AppendEscaped(nil, []byte(text), "")) }
 
+var plainWord = regexp.MustCompile(`^[\w.,:/@+-]+$`)
+
+// ShellWord quotes a name for a command that the user may paste into a shell.
+func ShellWord(name string) string {
+	if plainWord.MatchString(name) {
+		return name
+	}
+	return "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
+}
+
 // The match runs to the last "@", because a password may hold anything.
 var password = regexp.MustCompile(`(?s)://[^:/\s]*(:.*@)`)
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/runnel/runnel/dedup"
 	"github.com/runnel/runnel/internal/checkpoint"
+	"github.com/runnel/runnel/internal/cli/console"
 	"github.com/runnel/runnel/internal/pipeformat"
 	"github.com/runnel/runnel/internal/retry"
 	"github.com/runnel/runnel/internal/split"
@@ -24,6 +25,11 @@ type Copy struct {
 	Counts
 	// Name is that of the reader of the source.
 	Name string
+	// Force lets a copy that has lost its checkpoint start over.
+	Force bool
+
+	// ranBefore is set if the destination had the copy's name already.
+	ranBefore bool
 
 	pairs    []*pair
 	bySource map[string]*pair
@@ -38,7 +44,9 @@ type pair struct {
 	start, end uint64
 	reached    atomic.Uint64
 
-	resumed bool
+	hasPlace, resumed bool
+	// empty is set if the destination had no message.
+	empty bool
 	// mixed is set if the destination ended in a message that is not the copy's.
 	mixed bool
 	// carried is by the reader's name.
@@ -114,6 +122,9 @@ func (c *Copy) Prepare(ctx context.Context) error {
 	if doubt != nil && mixed >= 0 { // or else it is empty, and Run would notice
 		return doubt
 	}
+	if err := c.checkPlaceKept(); err != nil {
+		return err
+	}
 	verb := "copying"
 	if slices.ContainsFunc(c.pairs, func(p *pair) bool { return p.resumed }) {
 		verb = "resuming the copy of"
@@ -125,12 +136,23 @@ func (c *Copy) Prepare(ctx context.Context) error {
 	return nil
 }
 
+// checkPlaceKept refuses to copy everything a second time, as after a change of the store.
+func (c *Copy) checkPlaceKept() error {
+	if c.Force || !c.ranBefore || slices.ContainsFunc(c.pairs, func(p *pair) bool { return p.hasPlace }) ||
+		!slices.ContainsFunc(c.pairs, func(p *pair) bool { return !p.empty }) {
+		return nil
+	}
+	return refuse(streams.ErrConflict, "a copy of %q to %q was begun before, but its reader %q has no checkpoint here, so messages could be stored twice; "+
+		"give the --store of that run, or add --force to copy all of this source after what is there", c.From.Stream, c.To.Stream, c.Name)
+}
+
 func (c *Copy) preparePair(ctx context.Context, store offsets.Store, p *pair) error {
 	key := offsets.Key{Stream: p.from, Reader: c.Name}
 	place, err := checkpoint.Peek(ctx, store, key)
 	if err != nil && !errors.Is(err, offsets.ErrNoCheckpoint) {
 		return fmt.Errorf("get the copy's place in %q: %w", p.from, err)
 	}
+	p.hasPlace = err == nil
 	// What AMQP cannot read at an end need not stop the copy before it gets there.
 	source, err := c.From.Client.Extents(ctx, p.from)
 	if errors.Is(err, streams.ErrUnreadable) {
@@ -142,12 +164,12 @@ func (c *Copy) preparePair(ctx context.Context, store offsets.Store, p *pair) er
 	if err != nil && !errors.Is(err, streams.ErrUnreadable) {
 		return fmt.Errorf("find the end of %q: %w", p.to, err)
 	}
-	empty := err == nil && end.Next == 0
+	p.empty = err == nil && end.Next == 0
 	p.mixed = end.Last != nil && split.EndsMessage(end.Last) && !c.stored(end.Last)
 
 	overtaken := place.Next < source[0].First
-	if empty || p.mixed || overtaken {
-		if place, err = c.reconcile(ctx, store, p, place, source[0].First, empty); err != nil {
+	if p.empty || p.mixed || overtaken {
+		if place, err = c.reconcile(ctx, store, p, place, source[0].First); err != nil {
 			return err
 		}
 	}
@@ -162,7 +184,7 @@ func (c *Copy) stored(m *streams.Message) bool { return strings.HasPrefix(m.Prod
 
 // reconcile compares the checkpoint with what the destination has stored. Its producer's
 // sequence outlasts retention there, but not the stream.
-func (c *Copy) reconcile(ctx context.Context, store offsets.Store, p *pair, place offsets.Checkpoint, oldest uint64, empty bool) (_ offsets.Checkpoint, err error) {
+func (c *Copy) reconcile(ctx context.Context, store offsets.Store, p *pair, place offsets.Checkpoint, oldest uint64) (_ offsets.Checkpoint, err error) {
 	g, found := pipeformat.GenerationOf(place.Note)
 	if !found || g.First == "" {
 		return place, nil
@@ -177,9 +199,9 @@ func (c *Copy) reconcile(ctx context.Context, store offsets.Store, p *pair, plac
 	key := offsets.Key{Stream: p.from, Reader: c.Name}
 	copied, _ := pipeformat.Input(last, place.Next)
 	switch gone := last == 0 && g.First != pipeformat.NoInput; {
-	case gone && !empty:
+	case gone && !p.empty:
 		return place, refuse(streams.ErrConflict, "%q was created again since the last copy, and holds other messages; "+
-			"to copy everything after those, first run 'runnel offsets delete %s %s'", p.to, p.from, c.Name)
+			"to copy everything after those, add --force, and first run: runnel offsets delete %s %s", p.to, console.ShellWord(p.from), c.Name)
 	case gone:
 		c.Notef("%q was created again, so its copy starts over", p.to)
 		place, err = offsets.Checkpoint{}, store.Delete(ctx, key)

@@ -62,6 +62,7 @@ func (c *Copy) identify(ctx context.Context) error {
 			case held.Erased:
 				return nil, fmt.Errorf("%w; keep such policies off runnel.*", sidestream.ErrErased)
 			case held.JSON != nil:
+				c.ranBefore = !held.Ours
 				return nil, json.Unmarshal(held.JSON, &id)
 			}
 			id.Name = namePrefix + rand.Text()[:nameLength-len(namePrefix)]

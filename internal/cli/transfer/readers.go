@@ -95,11 +95,15 @@ func (c *Copy) carry(ctx context.Context, reader streams.ReaderRef, p *pair) (Ou
 		return NoPlace, err
 	}
 	// Asked before the search, which then finds at least what this vouches for.
-	ahead, err := c.isAheadOfCopy(ctx, p, place)
+	own, err := checkpoint.Peek(ctx, c.store(), offsets.Key{Stream: p.from, Reader: c.Name})
+	if err != nil && !errors.Is(err, offsets.ErrNoCheckpoint) {
+		return NoPlace, err
+	}
+	ahead, err := c.isAheadOfCopy(ctx, p, place, own)
 	if err != nil {
 		return NoPlace, err
 	}
-	to, expired, err := c.translate(ctx, p, place)
+	to, expired, err := c.translate(ctx, p, place, own)
 	if err != nil {
 		return NoPlace, err
 	}
@@ -130,11 +134,7 @@ func (c *Copy) pin(ctx context.Context, p *pair, place offsets.Checkpoint) (offs
 	return place, err
 }
 
-func (c *Copy) isAheadOfCopy(ctx context.Context, p *pair, place offsets.Checkpoint) (bool, error) {
-	own, err := checkpoint.Peek(ctx, c.store(), offsets.Key{Stream: p.from, Reader: c.Name})
-	if err != nil && !errors.Is(err, offsets.ErrNoCheckpoint) {
-		return false, err
-	}
+func (c *Copy) isAheadOfCopy(ctx context.Context, p *pair, place, own offsets.Checkpoint) (bool, error) {
 	if !precedes(own, place) {
 		return false, nil
 	}

@@ -12,9 +12,6 @@ import (
 	"github.com/runnel/runnel/streams"
 )
 
-// Unnamed stands for the readers without a name, and is the name of their checkpoint.
-const Unnamed = "-"
-
 // Redrive sends on what a reader of a stream has parked or rejected. Its place is that of
 // a reader with Parked, so the two never take the same message.
 type Redrive struct {
@@ -45,12 +42,8 @@ func (r *Redrive) Run(ctx context.Context) error {
 		_, err = r.From.partitions(ctx) // there is nothing to do, unless the name is wrong
 		return err
 	}
-	parker := r.Reader
-	if parker == Unnamed {
-		parker = ""
-	}
 	config := streams.ReaderConfig{Name: r.Reader, Until: streams.End()}
-	return r.run(ctx, pipe.Source{Stream: source.Stream, Config: config}, pipe.Sink{Partition: partition}, &r.Counts, deadletter.NotFor(parker))
+	return r.run(ctx, pipe.Source{Stream: source.Stream, Config: config}, pipe.Sink{Partition: partition}, &r.Counts, deadletter.NotFor(deadletter.Parker(r.Reader)))
 }
 
 // router sends a message back to its own partition, if the destination has that. Otherwise

@@ -39,18 +39,23 @@ type search struct {
 	*Copy
 	stream string
 	target address
+	// generation is the copy's present pass. An earlier one has the addresses of another
+	// source, or the same ones again.
+	generation pipeformat.Generation
+	producers  map[uint64]string // by era
 	// following is the original of the first copy that is known not to precede the target.
 	following *address
 }
 
 // translate returns the checkpoint after the last copy of a message that a checkpoint of the
 // source has passed. It reports whether messages that follow there may have expired.
-func (c *Copy) translate(ctx context.Context, p *pair, from offsets.Checkpoint) (to offsets.Checkpoint, expired bool, err error) {
+func (c *Copy) translate(ctx context.Context, p *pair, from, own offsets.Checkpoint) (to offsets.Checkpoint, expired bool, err error) {
 	extents, err := c.To.Client.Extents(ctx, p.to)
 	if err != nil {
 		return to, false, err
 	}
-	s, held := &search{Copy: c, stream: p.to, target: nextAt(from)}, extents[0]
+	s, held := &search{Copy: c, stream: p.to, target: nextAt(from), producers: map[uint64]string{}}, extents[0]
+	s.generation, _ = pipeformat.GenerationOf(own.Note)
 	low, high, err := s.narrow(ctx, held.First, held.Next)
 	if err != nil {
 		return to, false, err
@@ -75,10 +80,14 @@ func (c *Copy) translate(ctx context.Context, p *pair, from offsets.Checkpoint) 
 	return to, held.First > 0 && s.target.offset < extents[0].Next || extents[0].First > s.target.offset, nil
 }
 
-// original returns the address in the source, if this copy stored m.
+// original returns the address in the source, if the present pass stored m.
 func (s *search) original(m *streams.Message) (a address, isCopy bool) {
 	a.offset, a.index = pipeformat.Input(m.Sequence, s.target.offset)
-	return a, s.stored(m)
+	era := pipeformat.Era(a.offset)
+	if s.producers[era] == "" {
+		s.producers[era] = s.generation.Producer(s.Name, era)
+	}
+	return a, m.Producer == s.producers[era]
 }
 
 func (s *search) open(ctx context.Context, low, high uint64, config streams.ReaderConfig) (*streams.Reader, error) {
