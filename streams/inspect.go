@@ -117,7 +117,7 @@ func placeIn(extent Extent, stored *offsets.Checkpoint) Place {
 }
 
 // SetCheckpoint moves a reader to a position, backwards or forwards. A reader that is
-// running gives way within its CommitInterval: a group carries on from the new place, and
+// running gives way within two CommitIntervals: a group carries on from the new place, and
 // any other reader stops with ErrFenced, to start there next time.
 //
 // With a store from outside package offsets, or a Memory, the reader finds out only at its
