@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/runnel/runnel/internal/scan"
 	"github.com/runnel/runnel/streams"
 )
 
@@ -60,8 +61,7 @@ func compression(b *testing.B, events [][]byte, codec streams.Compression) {
 	extents, err := admin.Extents(b.Context(), stream)
 	require.NoError(b, err)
 	stored := 0
-	r = amqp091.reader(b, target{stream: stream, size: handPackedBytes})
-	readEach(b, r, int(extents[0].Next), func(_ int, body []byte) { stored += len(body) })
+	require.NoError(b, scan.Range(b.Context(), admin.Transport(), stream, 0, extents[0].Next, func(m *streams.Message) { stored += len(m.Body) }))
 	b.ReportMetric(float64(stored)/float64(b.N), "stored-B/msg")
 	b.ReportMetric(100*float64(stored)/float64(published), "stored-%")
 }
