@@ -30,8 +30,8 @@ func (c *Client) createSuperStream(ctx context.Context, d transport.Declaration)
 	lock := transport.Declaration{Name: sidename.For("declare", d.Name, "turn"), MaxBytes: 1<<20 + rand.Int64N(1<<40)}
 	limit := staleLock + time.Duration(d.Partitions)*timePerPartition
 	err := c.tryLock(ctx, lock)
-	turn := waiting.For(ctx, "another client that is creating the super stream", "lock", lock.Name)
-	defer turn.End()
+	wait := waiting.For(ctx, "another client that is creating the super stream", "lock", lock.Name)
+	defer wait.End()
 	for pace, since := (retry.Backoff{}), time.Now(); errors.Is(err, ErrConflict); err = c.tryLock(ctx, lock) {
 		if err := pace.Wait(ctx); err != nil {
 			return err
@@ -50,7 +50,7 @@ func (c *Client) createSuperStream(ctx context.Context, d transport.Declaration)
 			since = time.Now()
 		}
 	}
-	turn.End()
+	wait.End()
 	create := func() error { return retry.Call(ctx, func() error { return c.transport.Declare(ctx, d) }) }
 	switch {
 	case err == nil:

@@ -40,7 +40,7 @@ func (d *dispatcher) handleOne(ctx, stop context.Context, m *Message, slot *keye
 	if err := ctx.Err(); err != nil {
 		return rest, err
 	}
-	running := turn{slot: slot}
+	running := permit{slot: slot}
 	if d.crashes != nil {
 		running.gate = &d.gate
 	}
@@ -83,34 +83,34 @@ func resultBytes(result any) (bytes int) {
 	return bytes
 }
 
-// turn is what a running handler holds, and what a message gives up while it awaits a retry.
-type turn struct {
+// permit is what a running handler holds, and what a message gives up while it awaits a retry.
+type permit struct {
 	slot    *keyed.Slot
 	gate    *crash.Gate // nil without MaxCrashes
 	entered bool
 }
 
-func (t *turn) enter(stop context.Context) (err error) {
-	if t.gate != nil {
-		err = t.gate.Enter(stop)
-		t.entered = err == nil
+func (p *permit) enter(stop context.Context) (err error) {
+	if p.gate != nil {
+		err = p.gate.Enter(stop)
+		p.entered = err == nil
 	}
 	return err
 }
 
-func (t *turn) leave() {
-	if t.entered {
-		t.entered = false
-		t.gate.Leave()
+func (p *permit) leave() {
+	if p.entered {
+		p.entered = false
+		p.gate.Leave()
 	}
 }
 
-func (t *turn) sleep(stop context.Context, pause time.Duration) error {
-	t.leave()
-	if err := t.slot.Sleep(stop, pause); err != nil {
+func (p *permit) sleep(stop context.Context, pause time.Duration) error {
+	p.leave()
+	if err := p.slot.Sleep(stop, pause); err != nil {
 		return err
 	}
-	return t.enter(stop)
+	return p.enter(stop)
 }
 
 func withoutPanic(ctx context.Context, handle handler, m *Message) (err error) {
