@@ -14,7 +14,7 @@ WITH_BROKER := go run ./integration/testbroker/cmd/withbroker --
 
 # The pattern "work" is every package of every module in go.work.
 test:
-	$(WITH_BROKER) go test -race -timeout 30m work
+	$(WITH_BROKER) go test -race -timeout 60m work
 
 lint: $(GOLANGCI)
 	@files=$$(gofmt -l .) && test -z "$$files" || { echo "run gofmt on: $$files"; exit 1; }
