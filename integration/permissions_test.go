@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel/runnel/offsets"
+	"github.com/runnel/runnel/pipe"
 	"github.com/runnel/runnel/streams"
 	"github.com/runnel/runnel/transport"
 )
@@ -30,7 +31,8 @@ var (
 	configureStream, readStream, writeStream = grantsOn(`NAME`)
 	configureParts, readParts, writeParts    = grantsOn(`NAME-\d+`)
 	configureSide, readSide, writeSide       = grantsOn(`runnel\..*`)
-	configureParked, _, writeParked          = grantsOn(`NAME\.parked`)
+	configureParked, readParked, writeParked = grantsOn(`NAME\.parked`)
+	_, readSink, writeSink                   = grantsOn(`NAME\.sink`)
 	configureDLQ, _, writeDLQ                = grantsOn(`NAME\.dlq`)
 	_, _, writeDefault                       = grantsOn(`amq\.default`)
 )
@@ -66,6 +68,7 @@ func connectWith(t *testing.T, p protocol, stream string, grants ...grant) *stre
 type feature struct {
 	partitions   int
 	undeclared   bool
+	prepare      func(ctx context.Context, admin *streams.Client, stream string) error
 	use          func(ctx context.Context, client *streams.Client, stream string) error
 	native, amqp []grant
 }
@@ -87,9 +90,9 @@ func guardsLookups(t *testing.T, p protocol) bool {
 // forLookups is what features need besides, on a broker that guards look-ups.
 func forLookups(p protocol) map[string][]grant {
 	return pick(p, map[string][]grant{
-		"declare": {readStream}, "publish to super stream": {writeStream}, "read super stream": {readStream},
+		"declare": {readStream}, "publish to super stream": {writeStream}, "read super stream": {readStream}, "read parked": {readStream},
 	}, map[string][]grant{
-		"publish": {readStream}, "publish to super stream": {readStream, readParts}, "read super stream": {readStream},
+		"publish": {readStream}, "publish to super stream": {readStream, readParts}, "read super stream": {readStream}, "read parked": {readStream},
 	})
 }
 
@@ -150,9 +153,20 @@ func readingWith(store func(*streams.Client) (offsets.Store, error)) func(contex
 	}
 }
 
+func declaringSink(ctx context.Context, c *streams.Client, stream string) error {
+	return c.Declare(ctx, stream+".sink", streams.StreamConfig{})
+}
+
+func piping(ctx context.Context, c *streams.Client, stream string) error {
+	return pipe.Run(ctx, pipe.Source{Client: c, Stream: stream, Config: unhandled()}, pipe.Sink{Client: c, Stream: stream + ".sink"},
+		func(_ context.Context, in *streams.Message) ([]streams.Message, error) {
+			return []streams.Message{*in}, nil
+		})
+}
+
 func features() map[string]feature {
-	inGroup := unhandled()
-	inGroup.SingleActive = true
+	inGroup, replaying := unhandled(), unhandled()
+	inGroup.SingleActive, replaying.Parked = true, true
 	sideNative, sideAMQP := []grant{readStream, configureSide, readSide, writeSide}, []grant{readStream, configureSide, readSide, writeDefault}
 	superStream := []grant{configureStream, readStream, configureParts, writeParts}
 	return map[string]feature{
@@ -182,6 +196,11 @@ func features() map[string]feature {
 			use:    reading(everything(), streams.Reject(nil)),
 			native: []grant{readStream, configureDLQ, writeDLQ}, amqp: []grant{readStream, configureDLQ, writeDefault},
 		},
+		"read parked": {
+			prepare: reading(unhandled(), streams.Park(nil)), use: reading(replaying, nil),
+			native: []grant{readParked, configureSide, readSide, writeSide}, amqp: []grant{readParked, configureSide, readSide, writeDefault},
+		},
+		"pipe":                 {prepare: declaringSink, use: piping, native: append(sideNative, readSink, writeSink), amqp: append(sideAMQP, readSink)},
 		"declare super stream": {undeclared: true, use: declaring(streams.StreamConfig{Partitions: 2}), native: superStream, amqp: superStream},
 		"delete super stream": {
 			partitions: 2, use: deleting, native: superStream, amqp: []grant{configureStream, configureParts, readParts},
@@ -197,6 +216,9 @@ func (f feature) try(t *testing.T, p protocol, grants []grant) error {
 		admin := dial(t, private.get(t).NativeURL())
 		require.NoError(t, admin.Declare(bounded(t), stream, streams.StreamConfig{Partitions: f.partitions}))
 		publish(t, admin, stream, keyed()...)
+		if f.prepare != nil {
+			require.NoError(t, f.prepare(bounded(t), admin, stream))
+		}
 		require.NoError(t, admin.Close())
 	}
 	client := connectWith(t, p, stream, grants...)
