@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
+	"sync/atomic"
 
 	"github.com/runnel/runnel/internal/pipeformat"
 	"github.com/runnel/runnel/offsets"
@@ -21,8 +23,10 @@ var (
 // so that a reader cannot start before its claim, as it otherwise would in a broker's alarm.
 type store struct {
 	offsets.Store
-	sink       Sink
-	partitions sync.Map // of *partition, by name
+	sink Sink
+	// partitions is read for each input, so one who adds to it replaces it, under adding.
+	partitions atomic.Pointer[map[string]*partition]
+	adding     sync.Mutex
 }
 
 type partition struct {
@@ -38,19 +42,25 @@ var (
 )
 
 func newStore(inner offsets.Store, sink Sink) *store {
-	return &store{Store: offsets.Fencing(inner), sink: sink}
+	s := &store{Store: offsets.Fencing(inner), sink: sink}
+	s.partitions.Store(&map[string]*partition{})
+	return s
 }
 
 func (s *store) partition(key offsets.Key) *partition {
-	p, _ := s.partitions.LoadOrStore(key.Stream, &partition{outlet: outlet{sink: s.sink, pipe: key.Reader}})
-	return p.(*partition)
+	s.adding.Lock()
+	defer s.adding.Unlock()
+	all := *s.partitions.Load()
+	if all[key.Stream] == nil {
+		all = maps.Clone(all)
+		all[key.Stream] = &partition{outlet: outlet{sink: s.sink, pipe: key.Reader}}
+		s.partitions.Store(&all)
+	}
+	return all[key.Stream]
 }
 
 // outlet is for a partition that has been claimed.
-func (s *store) outlet(stream string) *outlet {
-	p, _ := s.partitions.Load(stream)
-	return &p.(*partition).outlet
-}
+func (s *store) outlet(stream string) *outlet { return &(*s.partitions.Load())[stream].outlet }
 
 func (s *store) Load(ctx context.Context, key offsets.Key) (offsets.Checkpoint, error) {
 	checkpoint, err := s.Store.Load(ctx, key)

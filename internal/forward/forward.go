@@ -13,7 +13,11 @@ import (
 )
 
 // Needed reports whether Wrap may change m, which must be valid.
-func Needed(m *transport.Message) bool { return m.Envelope != nil || m.Stream != "" }
+func Needed(m *transport.Message) bool {
+	// Only a message that was read may be outside the limits, and HeaderBytes counts a
+	// property only if it is.
+	return m.Envelope != nil || m.Stream != "" && (m.Partial || len(m.Headers) > 0 || !m.Time.IsZero() || m.HeaderBytes() > 0)
+}
 
 // Wrap turns a valid message into the one to store. Beside portable values, that has
 // bytes, long strings, lists and maps as headers, and part of an Envelope. Those are for

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/runnel/runnel/internal/amqp10"
+	"github.com/runnel/runnel/internal/portable"
 	"github.com/runnel/runnel/internal/split"
 	"github.com/runnel/runnel/transport"
 )
@@ -34,6 +35,21 @@ func TestAPortableMessageIsStoredAsItIs(t *testing.T) {
 	m := transport.Message{Stream: "s", ID: "i", Headers: map[string]any{"x-own": "a"}, Envelope: &transport.Envelope{StoredAt: time.Now()}}
 	assert.Zero(t, testing.AllocsPerRun(1, func() { Wrap(&m) }))
 	assert.Equal(t, transport.Message{Stream: "s", ID: "i", Headers: map[string]any{"x-own": "a"}}, m)
+}
+
+func TestWhichMessagesNeedWrapping(t *testing.T) {
+	assert.False(t, Needed(&transport.Message{Stream: "s", Key: "k", ID: "1", Body: []byte("b")}))
+	for _, m := range []transport.Message{
+		{Envelope: &transport.Envelope{Subject: "s"}},
+		{Stream: "s", Partial: true},
+		{Stream: "s", Headers: map[string]any{"b": []byte("b")}},
+		{Stream: "s", Time: time.Unix(-1, 0)},
+		{Stream: "s", ID: "\xff"},
+	} {
+		assert.True(t, Needed(&m), "%+v", m)
+		Wrap(&m)
+		assert.Contains(t, m.Headers, portable.FieldsHeader)
+	}
 }
 
 func TestAnEnvelopeAloneNeedsOnlyAPortableHeader(t *testing.T) {
@@ -108,6 +124,9 @@ func FuzzForward(f *testing.F) {
 		original.Producer = "" // a producer sets its own
 		wrapped := original
 		Wrap(&wrapped)
+		if !Needed(&original) {
+			require.Equal(t, original, wrapped)
+		}
 		require.Equal(t, original, read(amqp10.Append(nil, &wrapped)))
 	})
 }
