@@ -286,14 +286,10 @@ func TestDifferenceOrdinaryQueueWithoutReadPermission(t *testing.T) {
 	})
 }
 
-func TestDifferenceMissingStreamWithAWideName(t *testing.T) {
+func TestAMissingStreamWithAWideNameIsNotFound(t *testing.T) {
 	onBoth(t, func(t *testing.T, p protocol) {
-		want := streams.ErrStreamNotFound
-		if p == amqp && isRabbitMQ3(shared.get(t)) {
-			want = streams.ErrUnavailable
-		}
 		_, err := connect(t, p).Transport().Partitions(bounded(t), uniqueName()+"日本語")
-		assert.ErrorIs(t, err, want)
+		assert.ErrorIs(t, err, streams.ErrStreamNotFound)
 	})
 }
 
