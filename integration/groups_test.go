@@ -21,6 +21,7 @@ import (
 
 	"github.com/runnel/runnel/integration/faultproxy"
 	"github.com/runnel/runnel/integration/released"
+	"github.com/runnel/runnel/internal/endpoint"
 	"github.com/runnel/runnel/internal/group"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/streams"
@@ -258,7 +259,15 @@ func TestOneGroupOnASuperStreamAndOnItsPartition(t *testing.T) {
 				eventually(t, "the first member has the partition", func() bool { return g.holds(order[0], partition) })
 				joined := make(chan struct{}, 1)
 				g.joinOn(streamOf[order[1]], order[1], watchJoins(t, p, partition, joined))
-				receive(t, joined)
+				if p == native && order[1] == "whole" && endpoint.Before(shared.get(t).Version(), 4, 1, 1) {
+					// A join would crash this broker, so the member keeps out.
+					eventually(t, "the second member has the other partition", func() bool {
+						return g.holds("whole", transport.PartitionName(g.stream, 0))
+					})
+					assert.Never(t, func() bool { return len(joined) > 0 }, 12*time.Second, 100*time.Millisecond)
+				} else {
+					receive(t, joined)
+				}
 				g.await(stillTime, anyShares, order...)
 				finish()
 

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/runnel/runnel/internal/endpoint"
 	"github.com/runnel/runnel/internal/wake"
 	"github.com/runnel/runnel/native/internal/wire"
 	"github.com/runnel/runnel/transport"
@@ -75,6 +76,12 @@ func (t *Transport) Join(ctx context.Context, config transport.MemberConfig) (tr
 	l, err := t.toRead(ctx, config.Owner, config.Stream)
 	if err != nil {
 		return nil, err
+	}
+	if config.SuperStream != "" && endpoint.Before(l.Conn.version, 4, 1, 1) {
+		if err := t.awaitDirectMembers(ctx, config); err != nil {
+			l.Release()
+			return nil, err
+		}
 	}
 	m, err := t.join(ctx, l, config)
 	if refused(err, wire.PreconditionFailed) {

@@ -20,6 +20,8 @@ import (
 type Transport struct {
 	seeds []endpoint.Endpoint
 	conns *pool.Pool[*conn]
+	// silentRecords holds, by name, the end at which a group's record stood still.
+	silentRecords sync.Map
 
 	mu            sync.Mutex
 	lastSeed      int                  // the one that answered last
