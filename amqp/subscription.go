@@ -149,8 +149,12 @@ func (s *subscription) runConsumers() error {
 		}
 		heldBack := s.held() > room
 		for s.held() > room {
-			if err := s.taken.Wait(s.life); err != nil {
-				return err
+			select {
+			case <-s.taken:
+			case <-s.life.Done():
+				return s.life.Err()
+			case <-ch.conn.life.Done(): // whose Close waits for this goroutine
+				return ch.conn.Err()
 			}
 		}
 		if err := s.start(s.life, ch.conn, transport.Position{Kind: transport.AtOffset, Offset: s.next}, window); err != nil {

@@ -181,6 +181,18 @@ func (linkTests) ClosedTransport(f *fixture) {
 	}
 }
 
+func (linkTests) TransportClosesOverAFullBuffer(f *fixture) {
+	stream := f.stream()
+	for range 20 {
+		f.publish(stream, streams.Message{Body: make([]byte, 10_000)})
+	}
+	config := fromFirst(stream)
+	config.BufferBytes = 30_000
+	f.subscribe(config)
+	time.Sleep(quietTime)
+	f.NoError(f.start(f.transport.Close)())
+}
+
 func (linkTests) EndedContext(f *fixture) {
 	stream := f.stream(text("a"))
 	f.ErrorIs(f.transport.Declare(f.cancelled(), transport.Declaration{Name: f.name()}), context.Canceled)
