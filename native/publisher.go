@@ -54,6 +54,24 @@ func (t *Transport) OpenPublisher(ctx context.Context, config transport.Publishe
 	if err != nil {
 		return nil, err
 	}
+	p, err := t.openPublisher(ctx, config, topology)
+	if err != nil {
+		return nil, err
+	}
+	if node := p.lease.Conn.node; node != topology.Leader {
+		// An election may have ended meanwhile, and the link would stay on a follower.
+		now, err := t.topology(ctx, config.Stream)
+		if err == nil && !slices.Contains([]string{"", node, topology.Leader}, now.Leader) {
+			p.Close()
+			if p, err = t.openPublisher(ctx, config, now); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return p, nil
+}
+
+func (t *Transport) openPublisher(ctx context.Context, config transport.PublisherConfig, topology wire.Topology) (*publisher, error) {
 	l, err := t.toLeader(ctx, pool.Key{Owner: config.Owner, Publishing: true}, topology, config.Name == "")
 	if err != nil {
 		return nil, err
