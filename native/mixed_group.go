@@ -16,13 +16,15 @@ const directSilence = 10 * time.Second
 
 // awaitDirectMembers returns once no member of the group reads the partition by its
 // own name. Before 4.1.1, RabbitMQ does not refuse a member that joins such a group
-// through the super stream. Its stream coordinator crashes, and again at each restart,
+// through the super stream. Its stream coordinator crashes and does not recover,
 // which stops all streams. Direct members are known by the record that they renew.
 func (t *Transport) awaitDirectMembers(ctx context.Context, config transport.MemberConfig) error {
 	defer waiting.For(ctx, "members that read the partition by its own name to leave, as this broker cannot mix the two",
 		"partition", config.Stream).End()
 	record := sidename.For("group", config.Stream, config.Group)
-	silentAt, _ := t.silentRecords.Load(record)
+	t.mu.Lock()
+	last, seen := t.silentAt[record]
+	t.mu.Unlock()
 	for {
 		end, err := t.End(ctx, record)
 		if errors.Is(err, transport.ErrStreamNotFound) || errors.Is(err, transport.ErrAccessDenied) {
@@ -31,11 +33,13 @@ func (t *Transport) awaitDirectMembers(ctx context.Context, config transport.Mem
 		if err != nil {
 			return err
 		}
-		if silentAt == end.Next {
-			t.silentRecords.Store(record, end.Next)
+		if seen && last == end.Next {
+			t.mu.Lock()
+			t.silentAt[record] = last
+			t.mu.Unlock()
 			return nil
 		}
-		silentAt = end.Next
+		last, seen = end.Next, true
 		if err := wake.Sleep(ctx, directSilence); err != nil {
 			return err
 		}

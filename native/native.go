@@ -20,14 +20,13 @@ import (
 type Transport struct {
 	seeds []endpoint.Endpoint
 	conns *pool.Pool[*conn]
-	// silentRecords holds, by name, the end at which a group's record stood still.
-	silentRecords sync.Map
 
 	mu            sync.Mutex
 	lastSeed      int                  // the one that answered last
 	seedOf        map[string]int       // by node: the seed that last led to it
 	badAdvertised map[string]time.Time // by node: when its advertised address failed
 	unreachable   map[string]time.Time // by node: when no address led to it
+	silentAt      map[string]uint64    // by a group's record: the end at which it stood still
 }
 
 var (
@@ -53,6 +52,7 @@ func Dial(ctx context.Context, url string, options transport.Options) (*Transpor
 		seedOf:        map[string]int{},
 		badAdvertised: map[string]time.Time{},
 		unreachable:   map[string]time.Time{},
+		silentAt:      map[string]uint64{},
 	}
 	first, err := t.conns.Acquire(ctx, pool.Key{}, anyNode, func(ctx context.Context) (*conn, error) {
 		return t.dialSeed(ctx, 0)

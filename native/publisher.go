@@ -54,24 +54,6 @@ func (t *Transport) OpenPublisher(ctx context.Context, config transport.Publishe
 	if err != nil {
 		return nil, err
 	}
-	p, err := t.openPublisher(ctx, config, topology)
-	if err != nil {
-		return nil, err
-	}
-	if node := p.lease.Conn.node; node != topology.Leader {
-		// An election may have ended meanwhile, and the link would stay on a follower.
-		now, err := t.topology(ctx, config.Stream)
-		if err == nil && !slices.Contains([]string{"", node, topology.Leader}, now.Leader) {
-			p.Close()
-			if p, err = t.openPublisher(ctx, config, now); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return p, nil
-}
-
-func (t *Transport) openPublisher(ctx context.Context, config transport.PublisherConfig, topology wire.Topology) (*publisher, error) {
 	l, err := t.toLeader(ctx, pool.Key{Owner: config.Owner, Publishing: true}, topology, config.Name == "")
 	if err != nil {
 		return nil, err
@@ -80,6 +62,14 @@ func (t *Transport) openPublisher(ctx context.Context, config transport.Publishe
 	if _, err := p.declared(ctx, config.Name); err != nil {
 		p.Close()
 		return nil, err
+	}
+	if l.Conn.node != topology.Leader {
+		// An election may have ended meanwhile, and the link would stay on a follower.
+		now, err := t.topology(ctx, config.Stream)
+		if err == nil && !slices.Contains([]string{"", l.Conn.node, topology.Leader}, now.Leader) {
+			p.Close()
+			return t.OpenPublisher(ctx, config)
+		}
 	}
 	return p, nil
 }
