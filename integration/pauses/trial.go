@@ -23,8 +23,8 @@ const (
 	Short = heartbeat / 2
 	// Long is a pause after which both ends have given a connection up.
 	Long = 4 * heartbeat
-	// rivals is how many processes want each producer's name, and each group's stream.
-	rivals = 2
+	// candidates is how many processes want each producer's name, and each group's stream.
+	candidates = 2
 )
 
 // A Trial has exclusive producers and a group on each transport, and clients of one
@@ -42,7 +42,7 @@ func Start(t *testing.T, broker *testbroker.Broker) *Trial {
 	for _, p := range protocols {
 		w := newWorkload(t, broker, string(p), "checkpoint", "sequence")
 		tr.byProtocol[p] = w
-		for range rivals {
+		for range candidates {
 			w.start(member, p)
 			tr.store.start(storeClient, p)
 		}
@@ -61,7 +61,7 @@ func (tr *Trial) running() []*process {
 	all := tr.store.running(storeClient)
 	for _, p := range protocols {
 		w := tr.byProtocol[p]
-		for len(w.running(producer)) < rivals {
+		for len(w.running(producer)) < candidates {
 			w.start(producer, p)
 		}
 		all = slices.Concat(all, w.running(producer), w.running(member))
@@ -106,7 +106,7 @@ func (tr *Trial) PauseHolders() {
 			tr.pause(p)
 		}
 		for i := range protocols {
-			p := tr.store.processes[i*rivals]
+			p := tr.store.processes[i*candidates]
 			since := now()
 			await(tr.t, p.Name+" to be amid its calls", func() bool { return p.last(load, save, swap).At > since })
 			tr.pause(p)
